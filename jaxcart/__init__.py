@@ -1,0 +1,1 @@
+"""CART trees and linear models as jitted, batched JAX operations."""

@@ -1,0 +1,1 @@
+"""Binning, growing, pruning and routing of trees."""

@@ -1,0 +1,1 @@
+"""Thin estimators: validate, call the core, keep the result."""
