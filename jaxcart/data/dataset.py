@@ -1,0 +1,165 @@
+"""Training data, read once into arrays that every fold and setting can share."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcart.core.arrays import AnyArray
+from jaxcart.data.columns import Column
+from jaxcart.data.encoding import as_floats, encode_column
+from jaxcart.data.formulas import Design, formula_response, read_formula
+from jaxcart.data.inference import infer_column
+from jaxcart.data.schema import Schema, assemble, feature_cells
+from jaxcart.data.tables import Table, open_frame, open_table, take_rows
+from jaxcart.data.targets import read_classes, read_target, read_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Encoded training rows. The arrays may be the user's own, so never write to them.
+
+    Attributes
+    ----------
+    X : array of shape (rows, features)
+        Float32 or float64, with NaN for missing values and categories as codes.
+    y : array of shape (rows,)
+        Int32 codes into ``classes``, or a float64 target.
+    weight : ndarray of shape (rows,), or None
+        Float64, on the host. Rows of weight 0 are kept, but shape neither classes nor levels.
+    classes : ndarray or None
+        The sorted labels.
+    schema : Schema
+    """
+
+    X: AnyArray
+    y: AnyArray
+    weight: np.ndarray | None
+    classes: np.ndarray | None
+    schema: Schema
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Some rows, by position, with the same schema and classes."""
+        X, y, weight = (take_rows(values, rows) for values in (self.X, self.y, self.weight))
+        return replace(self, X=X, y=y, weight=weight)
+
+
+def read_training(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    classify: bool,
+    formula: str | None = None,
+    categorical_features: Any = None,
+    interactions: bool = False,
+) -> Dataset:
+    """Check and encode what was passed to ``fit``.
+
+    ``interactions`` says whether the model takes a linear model's formulas: ``a:b`` and ``y ~ 1``.
+    """
+    table = open_table(X) if formula is None else open_frame(X, "A formula")
+    _refuse_empty(table)
+    if formula is None:
+        terms = tuple((position,) for position in range(len(table.names)))
+        design = Design(None, table.names, terms, intercept=True, derived=())
+    else:
+        design = read_formula(formula, table)
+        _check_terms(formula, design, interactions)
+        y = formula_response(formula, table.native, y)
+    if y is None:
+        raise ValueError(
+            "This model requires y to be passed, but the target y is None. Pass y, or name the "
+            "target in a formula such as formula='y ~ .'."
+        )
+    weight = read_weights(sample_weight, table.n_rows)
+    live = None if weight is None or weight.all() else weight > 0
+    with jax.enable_x64(True):
+        if classify:
+            target, classes = read_classes(y, table.n_rows, live)
+        else:
+            target, classes = read_target(y, table.n_rows, live), None
+        factors = _declared_factors(categorical_features, table)
+        matrix, columns = _read_features(table, design, factors, live)
+    derived = tuple(name for name in design.derived if name != design.response)
+    schema = Schema(
+        columns, design.terms, design.intercept, table.named, None if formula is None else derived
+    )
+    return Dataset(matrix, target, weight, classes, schema)
+
+
+def _refuse_empty(table: Table) -> None:
+    shape = table.n_rows, len(table.names)
+    if not table.n_rows:
+        raise ValueError(
+            f"X has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is required. Check "
+            "the filter or split that made it."
+        )
+    if not table.names:
+        raise ValueError(
+            f"X has no columns: 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def _check_terms(formula: str, design: Design, interactions: bool) -> None:
+    if not design.features and not (interactions and design.intercept):
+        raise ValueError(f"The formula {formula!r} leaves no features. Add at least one.")
+    for term in design.terms:
+        if len(term) > 1 and not interactions:
+            names = [design.features[position] for position in term]
+            raise ValueError(
+                f"The formula has the interaction {':'.join(names)!r}, but trees find interactions "
+                f"by themselves. Write {' + '.join(names)!r}."
+            )
+
+
+def _declared_factors(categorical_features: Any, table: Table) -> set[str]:
+    """The names of the columns that were chosen by name, position or boolean mask."""
+    if categorical_features is None:
+        return set()
+    chosen = np.atleast_1d(np.array(categorical_features, object)).tolist()
+    if isinstance(categorical_features, set | frozenset):
+        chosen = list(categorical_features)
+    width = len(table.names)
+    if len(chosen) == width and all(isinstance(entry, bool | np.bool_) for entry in chosen):
+        return {name for name, entry in zip(table.names, chosen, strict=True) if entry}
+    names = set()
+    for entry in chosen:
+        integer = isinstance(entry, int | np.integer) and not isinstance(entry, bool)
+        if isinstance(entry, str) and entry in table:
+            names.add(entry)
+        elif integer and -width <= entry < width:
+            names.add(table.names[entry])
+        else:
+            raise ValueError(
+                f"categorical_features holds {entry!r}, which is not a column of X. Give column "
+                f"names, positions from 0 to {width - 1}, or a mask of {width} booleans."
+            )
+    return names
+
+
+def _read_features(
+    table: Table, design: Design, factors: set[str], live: np.ndarray | None
+) -> tuple[AnyArray, tuple[Column, ...]]:
+    names = design.features
+    boolean = not table.named and table.native.dtype == bool
+    columns = [Column(name, "boolean" if boolean else "numeric") for name in names]
+
+    def encode(position: int) -> np.ndarray:
+        name = names[position]
+        cells = feature_cells(table, name, design.derived)
+        if name in factors:
+            cells = cells.categories()
+        columns[position] = infer_column(name, cells, live, as_factor=name in factors)
+        if cells.coded and not columns[position].categorical:  # No live row has a value.
+            return np.full(table.n_rows, np.nan, np.float32)
+        return encode_column(columns[position], cells)
+
+    floats = None if table.named else as_floats(table.native)
+    special = [position for position, name in enumerate(names) if name in factors]
+    return assemble(table, floats, len(names), special, encode, narrow=True), tuple(columns)

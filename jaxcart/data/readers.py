@@ -1,0 +1,181 @@
+"""Read a NumPy, pandas, polars or Arrow column, with that library's own factorizer."""
+
+import datetime
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from narwhals import dependencies as libraries
+
+from jaxcart.data.cells import Cells, as_levels
+from jaxcart.data.columns import Kind
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys("iuf", "numeric"),
+    "b": "boolean",
+    "M": "datetime",
+    "m": "duration",
+}
+_NUMBER = Real | Decimal | np.bool_
+
+
+def read_cells(column: Any, what: str) -> Cells:
+    """Read a one-dimensional container. ``what`` names it in errors."""
+    if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _read_pandas(column, what)
+    if libraries.is_polars_series(column):
+        return _read_polars(column, what)
+    if is_arrow_column(column):
+        return _read_arrow(column, what)
+    return _read_numpy(column, what)
+
+
+def is_arrow_column(column: Any) -> bool:
+    arrow = libraries.get_pyarrow()
+    return arrow is not None and isinstance(column, arrow.Array | arrow.ChunkedArray)
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    """Like ``np.asarray``, but numbers beside text stay numbers and masked cells are missing."""
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        if values.dtype.kind == "f":
+            return values.filled(np.nan)
+        return np.where(values.mask, np.array(None), values.data.astype(object))
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"The rows of {what} must all have the same length.") from error
+    if isinstance(values, list | tuple) and array.dtype.kind in "US":
+        return np.array(values, dtype=object)
+    return array
+
+
+def _unusable(what: str, found: str) -> TypeError:
+    return TypeError(
+        f"{what} holds {found}, but each cell of this argument must be a string, a number, a "
+        "boolean, a date or a duration, of one kind in a column. Convert it or leave it out."
+    )
+
+
+def _read_numpy(values: np.ndarray, what: str) -> Cells:
+    kind = values.dtype.kind
+    if kind in _KINDS:
+        return Cells(_KINDS[kind], values.astype(values.dtype.newbyteorder("="), copy=False))
+    if kind in "OUT":
+        return _read_objects(values.astype(object, copy=False), what)
+    if kind == "c":
+        raise ValueError(
+            f"Complex data not supported: {what} has dtype {values.dtype}. Pass its real and "
+            "imaginary parts as two columns."
+        )
+    if np.can_cast(values.dtype, np.float32):  # Such as bfloat16.
+        return Cells("numeric", values.astype(np.float32))
+    raise _unusable(what, f"values of dtype {values.dtype}")
+
+
+def _read_text(values: Any) -> Cells:
+    codes, distinct = pd.factorize(values)
+    return Cells("text", codes, as_levels(distinct.tolist()))
+
+
+def _read_objects(values: np.ndarray, what: str) -> Cells:
+    """Python objects, read as the typed column that they would make."""
+    if pd.api.types.infer_dtype(values, skipna=True) == "string":
+        return _read_text(values)
+    missing = pd.isna(values)
+    present = values[~missing]
+    types = set(map(type, present))
+
+    def all_are(allowed: Any) -> bool:
+        return all(issubclass(found, allowed) for found in types)
+
+    if not types:
+        return Cells("numeric", np.full(len(values), np.nan, np.float32))
+    if all_are(datetime.timedelta | np.timedelta64):
+        return _read_pandas(pd.to_timedelta(np.where(missing, pd.NaT, values)), what)
+    if all_are(datetime.date | np.datetime64):
+        zoned = {getattr(value, "tzinfo", None) is not None for value in present}
+        if len(zoned) > 1:
+            raise _unusable(what, "dates both with and without a time zone")
+        return _read_pandas(pd.to_datetime(np.where(missing, pd.NaT, values), utc=any(zoned)), what)
+    if all_are(datetime.time):
+        clock = np.full(len(values), np.timedelta64("NaT", "us"))
+        clock[~missing] = pd.to_timedelta([str(time.replace(tzinfo=None)) for time in present])
+        return Cells("duration", clock)
+    if all_are(_NUMBER):
+        typed = np.array(np.where(missing, present[0], values).tolist())
+        typed = typed.astype(np.float64) if typed.dtype == object else typed
+        return replace(_read_numpy(typed, what), mask=missing)
+    if all_are(_NUMBER | str):
+        return _read_text(values)
+    row = next(
+        row for row in np.flatnonzero(~missing) if not isinstance(values[row], _NUMBER | str)
+    )
+    raise _unusable(what, f"a {type(values[row]).__name__} in row {row} ({values[row]!r:.60})")
+
+
+def _read_pandas(column: Any, what: str) -> Cells:
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return _read_numpy(column.to_numpy(), what)
+    array = getattr(column, "array", column)
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = as_levels(dtype.categories.tolist())
+        return Cells("ordered" if dtype.ordered else "factor", array.codes, levels, declared=True)
+    if isinstance(dtype, pd.StringDtype):
+        return _read_text(array)
+    if isinstance(dtype, pd.ArrowDtype):
+        return _read_arrow(array.__arrow_array__(), what)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return Cells("datetime", array.tz_convert(None).to_numpy(), utc=True)
+    if isinstance(dtype, pd.PeriodDtype):
+        return Cells("datetime", array.to_timestamp().to_numpy())
+    if isinstance(dtype, pd.SparseDtype):
+        raise TypeError(f"{what} is sparse, which is not supported. Call .sparse.to_dense() on it.")
+    if dtype.kind in "biuf":  # The nullable dtypes.
+        filled = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return replace(_read_numpy(filled, what), mask=array.isna())
+    raise _unusable(what, f"values of dtype {dtype}")
+
+
+def _read_polars(column: Any, what: str) -> Cells:
+    pl, dtype = libraries.get_polars(), column.dtype
+    if dtype == pl.Enum:
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Cells("ordered", codes, tuple(dtype.categories.to_list()), declared=True)
+    if dtype in (pl.String, pl.Categorical):  # A polars Categorical declares no order.
+        levels = column.unique().drop_nulls().cast(pl.String)
+        cells = _read_polars(column.cast(pl.Enum(levels)), what)
+        return Cells("text" if dtype == pl.String else "factor", cells.values, cells.levels)
+    if dtype.is_nested():
+        raise _unusable(what, f"values of dtype {dtype}")
+    if dtype == pl.Int128:  # NumPy has no such type.
+        return _read_objects(np.array(column.to_list(), object), what)
+    if column.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
+        filled = column.fill_null(strategy="zero").to_numpy()
+        return replace(_read_numpy(filled, what), mask=column.is_null().to_numpy())
+    zoned = getattr(dtype, "time_zone", None) is not None
+    return replace(_read_numpy(column.to_numpy(), what), utc=zoned)
+
+
+def _read_arrow(column: Any, what: str) -> Cells:
+    pa, dtype = libraries.get_pyarrow(), column.type
+    if pa.types.is_dictionary(dtype):
+        whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        entries = _read_arrow(whole.dictionary, what).categories()  # May repeat, or hold a null.
+        indices = whole.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        codes = np.append(entries.values, -1)[indices]
+        return Cells("ordered" if dtype.ordered else "factor", codes, entries.levels, declared=True)
+    if dtype in (pa.string(), pa.large_string(), pa.string_view()):
+        return _read_text(pd.arrays.ArrowExtensionArray(column.cast(pa.large_string())))
+    if pa.types.is_nested(dtype):
+        raise _unusable(what, f"values of type {dtype}")
+    if column.null_count and (pa.types.is_integer(dtype) or pa.types.is_boolean(dtype)):
+        filled = column.fill_null(pa.scalar(0).cast(dtype)).to_numpy(zero_copy_only=False)
+        mask = column.is_null().to_numpy(zero_copy_only=False)
+        return replace(_read_numpy(filled, what), mask=mask)
+    zoned = getattr(dtype, "tz", None) is not None
+    return replace(_read_numpy(column.to_numpy(zero_copy_only=False), what), utc=zoned)

@@ -1,0 +1,157 @@
+"""One view of every supported container, and row and column selection that keeps its type."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from narwhals import dependencies as libraries
+from scipy.sparse import issparse
+
+from jaxcart.data.cells import Cells
+from jaxcart.data.readers import as_array, is_arrow_column, read_cells
+
+
+@dataclass(frozen=True)
+class Table:
+    """A data frame, whose columns are ``named``, or a two-dimensional NumPy or JAX array."""
+
+    native: Any
+    names: tuple[str, ...]
+    named: bool
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.native)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def position(self, name: str) -> int:
+        if name in self:
+            return self._positions[name]
+        close = get_close_matches(name, self.names, n=1)
+        raise ValueError(
+            f"The table has no column {name!r}. "
+            + (f"Did you mean {close[0]!r}?" if close else f"It has {preview(self.names)}.")
+        )
+
+    def column(self, position: int) -> Any:
+        """One column, in the table's own library; an array's is on the host."""
+        if isinstance(self.native, pd.DataFrame):
+            labels = self.native.columns  # A lookup by label is the faster one.
+            return self.native[labels[position]]
+        if self.named:
+            return self.native[self.names[position]]
+        return np.asarray(self.native[:, position])
+
+    def cells(self, name: str) -> Cells:
+        return read_cells(self.column(self.position(name)), f"Column {name!r}")
+
+
+def preview(values: Collection[Any], limit: int = 8) -> str:
+    """The first few of some values, for a message."""
+    shown = ", ".join(f"{value!r:.40}" for value in list(values)[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
+def _is_arrow_table(X: Any) -> bool:
+    arrow = libraries.get_pyarrow()
+    return arrow is not None and isinstance(X, arrow.Table | arrow.RecordBatch)
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) or libraries.is_polars_dataframe(X) or _is_arrow_table(X)
+
+
+def _is_records(X: Any) -> bool:
+    """Columns by name in plain containers: a dict, a list of dicts or a structured array."""
+    if isinstance(X, list):
+        return bool(X) and isinstance(X[0], Mapping)
+    return isinstance(X, Mapping) or (isinstance(X, np.ndarray) and X.dtype.names is not None)
+
+
+def open_table(X: Any) -> Table:
+    """Check the container and its shape, without reading any cell of a frame or an array."""
+    if issparse(X):
+        raise TypeError("X is sparse, which is not supported. Pass dense data: X.toarray().")
+    if libraries.is_polars_lazyframe(X):
+        raise TypeError("X is a LazyFrame. Pass X.collect().")
+    if _is_records(X):
+        X = pd.DataFrame(X)
+    if is_frame(X):
+        names = tuple(map(str, X.column_names if _is_arrow_table(X) else list(X.columns)))
+        if len(set(names)) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise ValueError(
+                f"The table has more than one column named {preview(repeated)}. Rename or drop "
+                "the duplicates, since columns are matched by name."
+            )
+        return Table(X, names, named=True)
+    array = X if isinstance(X, jax.Array) else as_array(X, "X")
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must be a table or a 2D array of rows by features, but got {type(X).__name__} "
+            f"with shape {array.shape}. Reshape your data: X.reshape(-1, 1) for a single "
+            "feature, or X.reshape(1, -1) for a single row."
+        )
+    return Table(array, tuple(f"x{position}" for position in range(array.shape[1])), named=False)
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows in any supported table, or in one column."""
+    if _is_records(X):
+        return len(pd.DataFrame(X))
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """The rows at some positions of a table or a column, in the same library; None for None."""
+    if X is None:
+        return None
+    rows = np.asarray(rows)
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
+    if _is_records(X):
+        X = pd.DataFrame(X)
+    if isinstance(X, pd.DataFrame | pd.Series) or _is_arrow_table(X) or is_arrow_column(X):
+        return X.take(rows)
+    if isinstance(X, jax.Array):
+        with jax.enable_x64(True):  # Else a float64 array would be narrowed.
+            return X[rows]
+    if issparse(X):
+        return X.tocsr()[rows]
+    return X[rows] if hasattr(X, "shape") else as_array(X, "X")[rows]
+
+
+def open_frame(table: Any, purpose: str) -> Table:
+    opened = open_table(table)
+    if not opened.named:
+        raise TypeError(
+            f"{purpose} needs a table with named columns (pandas, polars or Arrow), but got "
+            f"{type(table).__name__}. Wrap it: pandas.DataFrame(X, columns=...)."
+        )
+    return opened
+
+
+def drop_columns(table: Any, names: Collection[str]) -> Any:
+    """A table without those of the named columns that it has."""
+    opened = open_frame(table, "Leaving out a column by name")
+    kept = [position for position, name in enumerate(opened.names) if name not in names]
+    if isinstance(opened.native, pd.DataFrame):
+        return opened.native.iloc[:, kept]
+    return opened.native[:, kept] if not _is_arrow_table(table) else opened.native.select(kept)
+
+
+def split_target(table: Any, name: str) -> tuple[Any, Any]:
+    """A table without the named column, and that column."""
+    opened = open_frame(table, f"Naming the target {name!r}")
+    return drop_columns(opened.native, [name]), opened.column(opened.position(name))

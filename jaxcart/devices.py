@@ -1,0 +1,90 @@
+"""Where the work runs."""
+
+import os
+from typing import Any
+
+import jax
+from jax._src.xla_bridge import backends_are_initialized  # No public call avoids starting one.
+
+PLATFORMS = ("cpu", "gpu", "tpu")
+
+_SMALL_TABLE = 50_000  # Cells. Below this an accelerator's launches cost more than the work.
+_forked_after_start = False
+
+
+def _note_fork() -> None:
+    global _forked_after_start
+    _forked_after_start = backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):  # Not on Windows.
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_forked_process() -> None:
+    """JAX's threads do not survive a fork, so in the child any computation would hang."""
+    if _forked_after_start:
+        raise RuntimeError(
+            "This process was forked after JAX had started, and JAX would hang in it. Start "
+            "workers with multiprocessing.get_context('spawn'), or with joblib's default backend."
+        )
+
+
+def check_device(device: Any) -> None:
+    """Check the ``device`` option without starting a backend."""
+    if isinstance(device, jax.sharding.Mesh):
+        raise ValueError(
+            "device is a Mesh, but spreading rows over several devices is not supported. Pass one "
+            "jax.Device, such as mesh.devices.flat[0]."
+        )
+    named = isinstance(device, str) and device in PLATFORMS
+    if not (device is None or named or isinstance(device, jax.Device)):
+        raise ValueError(
+            f"device must be None, 'cpu', 'gpu', 'tpu' or a jax.Device, but got {device!r}."
+        )
+
+
+def _first_device(platform: str | None) -> Any:
+    try:
+        return jax.local_devices(backend=platform)[0]
+    except RuntimeError:
+        if platform is None:
+            raise
+        return None
+
+
+def resolve_device(device: Any, X: Any, *, required: bool = True) -> Any:
+    """The ``jax.Device`` on which to work with the encoded matrix ``X``.
+
+    Parameters
+    ----------
+    device : None, "cpu", "gpu", "tpu" or jax.Device
+        None is the device of a JAX array, else JAX's default; unless that default was set by
+        the user, a small host table runs on the CPU.
+    X : array
+    required : bool, default=True
+        If False, a platform that this machine lacks counts as None, so that a model fitted on a
+        GPU predicts anywhere.
+    """
+    check_device(device)
+    refuse_forked_process()
+    if isinstance(device, jax.Device):
+        return device
+    home = min(X.devices(), key=lambda found: found.id) if isinstance(X, jax.Array) else None
+    if device is not None:
+        if home is not None and home.platform == device:
+            return home
+        if (found := _first_device(device)) is not None:
+            return found
+        if required:
+            extra = "cuda13" if device == "gpu" else device
+            raise RuntimeError(
+                f"device={device!r}, but JAX finds no {device.upper()} here; its default is "
+                f"{jax.default_backend()!r}. Use device=None"
+                + ("." if device == "cpu" else f", or install jaxcart[{extra}] where there is one.")
+            )
+    if home is not None:
+        return home
+    if (default := jax.config.jax_default_device) is not None:
+        return _first_device(default) if isinstance(default, str) else default
+    return (_first_device("cpu") if X.size < _SMALL_TABLE else None) or _first_device(None)
