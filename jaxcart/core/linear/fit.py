@@ -1,0 +1,84 @@
+"""A whole fit as one pure function."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from jaxcart.core.arrays import AnyArray, pytree, require_x64
+from jaxcart.core.linear.design import Design
+from jaxcart.core.linear.families import Family
+from jaxcart.core.linear.newton import sample_stride, solve, start
+from jaxcart.core.linear.problem import Flag, Problem, Scalar, measure, original_scale
+
+
+@pytree
+class LinearFit:
+    """A fitted linear model, on the scale of the features. Only a multinomial has many outputs."""
+
+    coef: Float[Array, "outputs features"]
+    intercept: Float[Array, " outputs"]
+    estimable: Bool[Array, " features"]  # False for a constant or aliased feature; its coef is 0.
+    n_iter: Int[Array, ""]
+    converged: Bool[Array, ""]
+    separated: Bool[Array, ""]  # No finite optimum exists; probabilities are near their limits.
+
+
+def fit_linear(
+    X: Float[AnyArray, "rows features"],
+    y: Shaped[AnyArray, " rows"],
+    weight: Shaped[AnyArray, " rows"] | None = None,
+    *,
+    family: Family,
+    alpha: Scalar = 0.0,
+    l1_ratio: Scalar = 1.0,
+    fit_intercept: Flag = True,
+    standardize: Flag = True,
+    tol: Scalar = 1e-8,
+    max_iter: AnyArray | int = 1000,
+    tile: int = 2048,
+) -> LinearFit:
+    """Fit a generalised linear model with an elastic-net penalty, by Newton's method.
+
+    It works under ``jit``, ``vmap`` and ``scan``, in 64-bit mode. Only ``family`` and ``tile`` are
+    static. Mapping over ``y``, ``weight`` or the penalty does not copy ``X``.
+
+    Parameters
+    ----------
+    X : array of shape (rows, features)
+        Finite numbers. Float32 is widened one tile at a time.
+    y : array of shape (rows,)
+        The target, or class codes from 0. Every class needs a row of positive weight.
+    weight : array of shape (rows,), optional
+    family : Gaussian(), Logit(), Probit() or Multinomial(n_classes)
+    alpha, l1_ratio, fit_intercept, standardize, tol, max_iter
+        As in the estimators.
+    tile : int
+        Rows at a time: thousands suit a CPU's cache, hundreds of thousands a GPU.
+
+    Returns
+    -------
+    LinearFit
+        Without a penalty, a multinomial's first class has coefficients of 0.
+    """
+    require_x64()
+    design = Design(X, len(X), tile=tile)
+    weight = jnp.ones(len(X)) if weight is None else weight.astype(float)
+    units = measure(design, y, weight, family, fit_intercept=fit_intercept, standardize=standardize)
+    problem = Problem(design, y, weight, units, family)
+
+    _, solutions = lax.scan(
+        lambda state, stride: solve(
+            problem, state, alpha, l1_ratio, tol=tol, max_iter=max_iter, stride=stride
+        ),
+        start(problem),
+        jnp.array(sorted({sample_stride(design, units.null.size), 1}, reverse=True)),
+    )
+    coefficients = jnp.asarray(original_scale(units, solutions.coefficients[-1]))
+    return LinearFit(
+        coef=coefficients[:, 1:],
+        intercept=coefficients[:, 0],
+        estimable=solutions.estimable[-1, 1:],
+        n_iter=solutions.n_iter[-1],
+        converged=solutions.converged[-1],
+        separated=solutions.separating[-1].any(),
+    )

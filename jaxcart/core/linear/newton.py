@@ -1,0 +1,288 @@
+"""Proximal Newton's method, for every family and penalty.
+
+A gradient takes one cheap pass over the rows, and a Hessian costs as much as many of those. So on
+large tables the Hessian starts from a sample, follows the steps by BFGS updates, carries over to
+the next penalty, and is computed anew only when the steps stop shrinking fast. That changes the
+route, never the end: the gradient is always exact.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.linear.design import Design, matmul
+from jaxcart.core.linear.families import Gaussian
+from jaxcart.core.linear.problem import (
+    Coefficients,
+    Matrix,
+    Penalty,
+    Problem,
+    Scalar,
+    elastic_net,
+    free_parameters,
+    gram,
+    hessian,
+    loss_and_gradient,
+)
+from jaxcart.core.linear.quadratic import (
+    clearly_independent,
+    independent_terms,
+    minimise_quadratic,
+)
+
+_CHEAP_HESSIAN = 2**25  # Rows times parameters²: below this, every step gets its own.
+_SLOW = 0.25  # A step more than this times the one before calls for a new Hessian.
+_DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
+_FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
+_SAMPLE_TOL = 1e-3  # A sample's optimum is further than this from that of all rows.
+_SAMPLE_STEPS = 8
+
+
+@pytree
+class Solution:
+    """Where a solver ended, in the problem's units."""
+
+    coefficients: Coefficients
+    estimable: Bool[Array, " terms"]  # False for aliased terms, which a penalty does not have.
+    n_iter: Int[Array, ""]
+    converged: Bool[Array, ""]
+    separating: Bool[Array, " terms"]  # Terms along which the likelihood rises for ever.
+
+
+@pytree
+class State:
+    """What is known about the loss, whatever the penalty: the warm start for the next one."""
+
+    coefficients: Coefficients
+    loss: Float[Array, ""]  # Infinite until it and the gradient have been evaluated.
+    gradient: Coefficients
+    hessian: Matrix
+    gram: Float[Array, "terms terms"]  # Measures a step by how far it moves the predictions.
+    independent: Bool[Array, " terms"]
+
+
+@pytree
+class _Search:
+    state: State
+    target: Coefficients  # The optimum of the quadratic model around the state.
+    length: Array  # The share of the way to the target that is tried next.
+    size: Array  # Of the step to the target: the root mean square change of the linear predictor.
+    decrement: Array  # The same step's square under the Hessian.
+    fresh: Array  # The Hessian was computed at the state.
+    slow: Array
+    damping: Array
+    n_iter: Array
+    converged: Array
+    separated: Array
+
+
+def sample_stride(design: Design, n_parameters: int) -> Any:
+    """Every so many tiles make a sample whose Hessian is within a few percent; 1 if none does."""
+    stride = design.n_rows // max(2**16, 1000 * n_parameters, 8 * design.tile)
+    return (stride >= 4) * (stride - 1) + 1
+
+
+def start(problem: Problem) -> State:
+    """Begin at the null model, and find the aliased terms."""
+    units, family = problem.units, problem.family
+    stride = sample_stride(problem.design, units.null.size)
+    products = gram(problem, stride)
+    clear = clearly_independent(products, units.usable)
+    if len(problem.design.X) > 2**18:  # Terms that a sample tells apart differ in all rows too.
+        products = _when(~clear & (stride > 1), lambda _: gram(problem), products)
+
+    link = units.null[:, :1]
+    curvature = family.expected_curvature(link, family.loss(link, jnp.zeros(1)))
+    by_output = family.hessian(jnp.ones((1, 1)), curvature, jnp.ones(1))
+    return State(
+        coefficients=units.null,
+        loss=jnp.array(jnp.inf),
+        gradient=jnp.zeros_like(units.null),
+        hessian=jnp.kron(by_output, products),
+        gram=products,
+        independent=independent_terms(products, units.usable, skip=clear),
+    )
+
+
+def solve(
+    problem: Problem,
+    state: State,
+    alpha: Scalar,
+    l1_ratio: Scalar,
+    *,
+    tol: Scalar = 1e-8,
+    max_iter: AnyArray | int = 1000,
+    stride: AnyArray | int = 1,
+) -> tuple[State, Solution]:
+    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
+
+    With a ``stride`` above 1, only warm the state up, roughly and on a sample of the tiles.
+    """
+    sampling, penalised = jnp.asarray(stride > 1), jnp.asarray(alpha > 0)
+    estimable = jnp.where(penalised, problem.units.usable, state.independent)
+    free = free_parameters(estimable, problem.family.n_outputs, penalised)
+    penalty = elastic_net(problem.units, alpha, l1_ratio)
+    # A sample may be separated or singular where the table is not; one row's worth of ridge helps.
+    penalty = Penalty(penalty.l1, penalty.l2 + sampling * stride / problem.design.n_rows)
+    tol = jnp.where(sampling, _SAMPLE_TOL, tol)
+    limit = jnp.where(sampling, _SAMPLE_STEPS, max_iter)
+    eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
+
+    def refresh(search: _Search) -> _Search:
+        exact = hessian(problem, search.state.coefficients, stride)
+        return replace(search, state=replace(search.state, hessian=exact), fresh=jnp.array(True))
+
+    def iterate(search: _Search) -> _Search:
+        search = _when(search.length > 0, lambda s: _try_step(problem, penalty, s, stride), search)
+        search = _when(~search.fresh & (eager | search.slow), refresh, search)
+        return _when(search.length == 0, lambda s: _aim(problem, penalty, free, s, tol), search)
+
+    def unfinished(search: _Search) -> Array:
+        return ~search.converged & ~search.separated & (search.n_iter < limit)
+
+    no, unknown = jnp.array(False), jnp.array(jnp.nan)
+    search = _Search(
+        state=state,
+        target=state.coefficients,
+        length=jnp.isinf(state.loss).astype(float),  # A step of no size evaluates the state.
+        size=unknown,
+        decrement=unknown,
+        fresh=no,
+        slow=no,
+        damping=jnp.array(_DAMPING),
+        n_iter=jnp.array(0),
+        converged=no,
+        separated=no,
+    )
+    search = lax.while_loop(unfinished, iterate, search)
+
+    state = search.state
+    drift = jnp.abs(search.target - state.coefficients).max(axis=0)
+    coefficients = jnp.where(search.converged, search.target, state.coefficients)
+    solution = Solution(
+        coefficients=coefficients,
+        estimable=estimable,
+        n_iter=search.n_iter,
+        converged=search.converged,
+        separating=search.separated & (drift > 1e-3 * drift.max()),
+    )
+    warmed = jnp.where(sampling, coefficients, state.coefficients)
+    loss = jnp.where(sampling, jnp.inf, state.loss)
+    return replace(state, coefficients=warmed, loss=loss), solution
+
+
+def _try_step(problem: Problem, penalty: Penalty, search: _Search, stride: Any) -> _Search:
+    """Move if that lowers the objective. If not, blame an old Hessian first, then the length."""
+    state = search.state
+    step = search.length * (search.target - state.coefficients)
+    trial = state.coefficients + step
+    loss, gradient = loss_and_gradient(problem, trial, stride)
+    before = state.loss + penalty(state.coefficients)
+    promised = search.length * jnp.nan_to_num(search.decrement)
+    accept = loss + penalty(trial) <= before * (1 + 1e-10) + 1e-20 - 1e-4 * promised
+
+    updated = _bfgs(state.hessian, step.ravel(), (gradient - state.gradient).ravel())
+    moved = replace(state, coefficients=trial, loss=loss, gradient=gradient, hessian=updated)
+    shorter = jnp.minimum(search.length / 2, _reach(state) / search.size)
+    return replace(
+        search,
+        state=jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, state),
+        length=jnp.where(accept | ~search.fresh, 0, shorter),
+        fresh=search.fresh & ~accept,
+        slow=search.slow | ~accept,
+        # A step that was cut short or not taken says nothing about the rate of convergence.
+        size=jnp.where(jnp.where(accept, search.length == 1, search.fresh), search.size, jnp.nan),
+        n_iter=search.n_iter + (~accept & search.fresh),
+    )
+
+
+def _aim(problem: Problem, penalty: Penalty, free: Array, search: _Search, tol: Array) -> _Search:
+    """Find the next target, and decide from the step to it whether to stop."""
+    state, shape = search.state, free.shape
+    l1, l2 = (jnp.broadcast_to(part, shape).ravel() for part in (penalty.l1, penalty.l2))
+    ridge = l2 + search.damping * jnp.diag(state.hessian) + 1e-25
+    point = state.coefficients.ravel()
+    target, solved = minimise_quadratic(
+        state.hessian + jnp.diag(ridge),
+        state.gradient.ravel() + l2 * point,
+        point,
+        l1,
+        free.ravel(),
+    )
+    failed = ~jnp.isfinite(target).all()
+    target = jnp.where(failed, point, target).reshape(shape)
+    unpenalised = ~(l1 + l2).any()
+    target = jnp.where(unpenalised, target, cheapest_equivalent(target, penalty))
+
+    step = target - state.coefficients
+    size = jnp.where(failed, jnp.nan, _size(state, step))
+    decrement = jnp.abs(matmul(step.ravel(), matmul(state.hessian, step.ravel())))
+    rate = size / search.size
+    remaining = size * jnp.clip(jnp.nan_to_num(rate, nan=1), 0.05, 1)
+    # Under separation the steps keep their size, while the rows they move have nothing to lose.
+    flat = (size > 1e-5) & (decrement < _FLAT * jnp.minimum(size, 1) ** 2)
+    separated = unpenalised & search.fresh & flat & (decrement > 0.1 * search.decrement)
+    at_rounding = search.fresh & (decrement < 1e-24)
+    return replace(
+        search,
+        target=target,
+        length=jnp.where(failed, 0.0, 1.0),
+        size=size,
+        decrement=decrement,
+        slow=failed | (rate > _SLOW),
+        damping=search.damping * jnp.where(failed & search.fresh, 100, 1),
+        n_iter=search.n_iter + 1,
+        converged=solved & ~failed & ((remaining < tol * _reach(state)) | at_rounding),
+        separated=separated & (not isinstance(problem.family, Gaussian)),
+    )
+
+
+def cheapest_equivalent(coefficients: Coefficients, penalty: Penalty) -> Coefficients:
+    """Subtract from each term's classes the number that minimises the penalty; it is a median.
+
+    The loss is flat that way, so a slight penalty would leave it to rounding. The formula is from
+    Li and Osher (2009), "A new median formula with applications to PDE based denoising".
+    """
+    n_outputs = len(coefficients)
+    if n_outputs == 1:
+        return coefficients
+    balance = (1 - 2 * jnp.arange(n_outputs + 1) / n_outputs)[:, None]
+    ratio = penalty.l1 / jnp.maximum(penalty.l2, 1e-200)
+    candidates = jnp.concatenate([coefficients, coefficients.mean(axis=0) + ratio * balance])
+    centre = jnp.sort(candidates, axis=0)[n_outputs]
+    return coefficients - centre.at[0].set(0)
+
+
+def _bfgs(hessian: Matrix, step: Array, change: Array) -> Matrix:
+    """The nearest Hessian that explains how the gradient changed over a step."""
+    predicted = matmul(hessian, step)
+    seen, expected = matmul(step, change), matmul(step, predicted)
+    updated = (
+        hessian + jnp.outer(change, change) / seen - jnp.outer(predicted, predicted) / expected
+    )
+    return jnp.where((seen > 1e-20) & (expected > 1e-20), updated, hessian)
+
+
+def _size(state: State, coefficients: Array) -> Array:
+    """The root mean square of the linear predictor that these coefficients give."""
+    if len(coefficients) > 1:
+        coefficients -= coefficients.mean(axis=0)
+    return jnp.sqrt(jnp.abs((matmul(coefficients, state.gram) * coefficients).sum()))
+
+
+def _reach(state: State) -> Array:
+    return jnp.maximum(1, _size(state, state.coefficients))
+
+
+def _when(condition: Array, update: Callable[[Any], Any], value: Any) -> Any:
+    """Like ``lax.cond``, but under ``vmap`` it is still skipped if no model needs it."""
+    loop = lax.while_loop(
+        lambda c: c[0], lambda c: (jnp.array(False), update(c[1])), (condition, value)
+    )
+    return loop[1]
