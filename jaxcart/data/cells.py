@@ -29,10 +29,11 @@ class Cells:
     def coded(self) -> bool:
         return self.kind in ("text", "factor", "ordered")
 
-    def missing(self) -> np.ndarray:
+    def missing(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        values = self.values[rows]
         if self.coded:
-            return self.values < 0
-        return pd.isna(self.values) if self.mask is None else pd.isna(self.values) | self.mask
+            return values < 0
+        return pd.isna(values) if self.mask is None else pd.isna(values) | self.mask[rows]
 
     def numbers(self) -> np.ndarray:
         """Plain values as floats wide enough for their dtype, with NaN where missing."""

@@ -26,12 +26,16 @@ class Column:
         For ``"ordered"`` and ``"factor"``: encoded values are positions in it.
     utc : bool
         Whether the dates had a time zone. They are then shown in UTC.
+    empty : bool
+        Whether a table's column had no value in training. It then reads as missing in new tables
+        too, whatever its type there.
     """
 
     name: str
     kind: Kind
     levels: tuple[Level, ...] = ()
     utc: bool = False
+    empty: bool = False
 
     @property
     def categorical(self) -> bool:

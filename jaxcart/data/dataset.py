@@ -67,7 +67,7 @@ def read_training(
     _refuse_empty(table)
     if formula is None:
         terms = tuple((position,) for position in range(len(table.names)))
-        design = Design(None, table.names, terms, intercept=True, derived=())
+        design = Design(table.names, terms, intercept=True, derived=())
     else:
         design = read_formula(formula, table)
         _check_terms(formula, design, interactions)
@@ -86,10 +86,8 @@ def read_training(
             target, classes = read_target(y, table.n_rows, live), None
         factors = _declared_factors(categorical_features, table)
         matrix, columns = _read_features(table, design, factors, live)
-    derived = tuple(name for name in design.derived if name != design.response)
-    schema = Schema(
-        columns, design.terms, design.intercept, table.named, None if formula is None else derived
-    )
+    derived = None if formula is None else design.derived
+    schema = Schema(columns, design.terms, design.intercept, table.named, derived)
     return Dataset(matrix, target, weight, classes, schema)
 
 
@@ -156,8 +154,6 @@ def _read_features(
         if name in factors:
             cells = cells.categories()
         columns[position] = infer_column(name, cells, live, as_factor=name in factors)
-        if cells.coded and not columns[position].categorical:  # No live row has a value.
-            return np.full(table.n_rows, np.nan, np.float32)
         return encode_column(columns[position], cells)
 
     floats = None if table.named else as_floats(table.native)

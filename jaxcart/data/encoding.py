@@ -22,6 +22,8 @@ _KIND_NAMES = {
 
 
 def encode_column(column: Column, cells: Cells, unseen: float = np.nan) -> np.ndarray:
+    if column.empty:
+        return np.full(len(cells.values), np.nan, np.float32)
     if column.categorical:
         return _match_levels(column, cells.categories(), unseen)
     quantity = column.kind in ("numeric", "boolean")

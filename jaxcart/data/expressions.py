@@ -67,7 +67,7 @@ def parse_expression(text: str) -> Expression:
     variables: list[str] = []
 
     def substitute(match: re.Match[str]) -> str:
-        """Names may hold dots or spaces, so each becomes ``v0``, ``v1``, ... for Python's parser."""
+        """Names may hold dots or spaces, so Python parses ``v0``, ``v1``, ... in their place."""
         if match.lastindex is None:
             return "**" if match[0] == "^" else match[0]
         variables.append(match[match.lastindex])

@@ -23,23 +23,31 @@ _PLACEHOLDER = re.compile(r"\W*(|na|n/a|nan|null|none|missing|inf)\W*", re.IGNOR
 
 
 def infer_column(name: str, cells: Cells, live: np.ndarray | None, *, as_factor: bool) -> Column:
-    """Describe a column from its ``live`` rows, those of positive weight (None: all)."""
-    if as_factor:
-        cells = cells.categories()
+    """Describe a column from its ``live`` rows, those of positive weight (None: all).
+
+    ``as_factor`` says that the user declared it categorical, so its text is not questioned.
+    """
+    if _is_empty(cells, live):  # Libraries disagree on the type of such a column.
+        return Column(name, "numeric", empty=True)
     if not cells.coded:
         assert cells.kind != "text"
         _refuse_merged_values(name, cells, live)
         return Column(name, cells.kind, utc=cells.utc)
-    if cells.declared and cells.levels:
+    if cells.declared:
         return Column(name, "ordered" if cells.kind == "ordered" else "factor", cells.levels)
     codes = cells.values if live is None else cells.values[live]
     counts = np.bincount(codes + 1, minlength=len(cells.levels) + 1)[1:]
     levels = [cells.levels[code] for code in np.flatnonzero(counts)]
-    if not levels:  # Libraries disagree on the type of an empty column.
-        return Column(name, "numeric")
     if cells.kind == "text" and not as_factor:
         _refuse_misread_text(name, levels, int(counts.sum()))
     return Column(name, "factor", tuple(sorted(set(levels), key=level_order)))
+
+
+def _is_empty(cells: Cells, live: np.ndarray | None) -> bool:
+    first = 0 if live is None else int(live.argmax())
+    if not cells.missing(slice(first, first + 1))[0]:
+        return False
+    return bool(cells.missing(slice(None) if live is None else live).all())
 
 
 def _refuse_misread_text(name: str, levels: Sequence[Level], n_rows: int) -> None:
@@ -82,10 +90,10 @@ def _refuse_misread_text(name: str, levels: Sequence[Level], n_rows: int) -> Non
 def _refuse_merged_values(name: str, cells: Cells, live: np.ndarray | None) -> None:
     """Distinct 64-bit integers and nanosecond times may have the same float64."""
     values = cells.values
-    if values.dtype.kind not in "iuMm" or values.itemsize < 8:
+    if values.dtype.kind not in "iuOMm" or values.itemsize < 8:
         return
-    ticks = values if values.dtype.kind in "iu" else values.view(np.int64)
-    if max(-int(ticks.min()), int(ticks.max())) <= 2**52:
+    ticks = values.view(np.int64) if values.dtype.kind in "Mm" else values
+    if ticks.min() >= -(2**52) and ticks.max() <= 2**52:
         return
     rows = ~cells.missing() if live is None else ~cells.missing() & live
     distinct = np.unique(values[rows])

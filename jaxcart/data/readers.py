@@ -3,7 +3,7 @@
 import datetime
 from dataclasses import replace
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ def is_arrow_column(column: Any) -> bool:
 
 def as_array(values: Any, what: str) -> np.ndarray:
     """Like ``np.asarray``, but numbers beside text stay numbers and masked cells are missing."""
+    if isinstance(values, np.memmap):
+        return values
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         if values.dtype.kind == "f":
             return values.filled(np.nan)
@@ -48,9 +50,14 @@ def as_array(values: Any, what: str) -> np.ndarray:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"The rows of {what} must all have the same length.") from error
-    if isinstance(values, list | tuple) and array.dtype.kind in "US":
+    if isinstance(values, list | tuple) and (array.dtype.kind in "US" or _may_round(array)):
         return np.array(values, dtype=object)
     return array
+
+
+def _may_round(array: np.ndarray) -> bool:
+    """Whether Python integers may have lost digits on their way into this array."""
+    return array.dtype == np.float64 and bool((np.abs(array[np.isfinite(array)]) >= 2**53).any())
 
 
 def _unusable(what: str, found: str) -> TypeError:
@@ -106,8 +113,11 @@ def _read_objects(values: np.ndarray, what: str) -> Cells:
         clock[~missing] = pd.to_timedelta([str(time.replace(tzinfo=None)) for time in present])
         return Cells("duration", clock)
     if all_are(_NUMBER):
-        typed = np.array(np.where(missing, present[0], values).tolist())
+        filled = np.where(missing, present[:1], values)
+        typed = np.array(filled.tolist())
         typed = typed.astype(np.float64) if typed.dtype == object else typed
+        if _may_round(typed) and any(issubclass(found, Integral) for found in types):
+            return Cells("numeric", filled, mask=missing)
         return replace(_read_numpy(typed, what), mask=missing)
     if all_are(_NUMBER | str):
         return _read_text(values)

@@ -12,7 +12,7 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.data.cells import Cells
 from jaxcart.data.columns import Column
 from jaxcart.data.encoding import as_floats, encode_column, replace_columns, stack
-from jaxcart.data.expressions import evaluate
+from jaxcart.data.expressions import evaluate, parse_expression
 from jaxcart.data.tables import Table, open_frame, open_table, preview
 
 
@@ -40,6 +40,10 @@ class Schema:
     intercept: bool = True
     named: bool = False
     derived: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for expression in self.derived or ():  # It may come from a file.
+            parse_expression(expression)
 
     @property
     def names(self) -> tuple[str, ...]:

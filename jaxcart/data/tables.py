@@ -33,6 +33,10 @@ class Table:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return self.native.columns.tolist()
+
     def __contains__(self, name: str) -> bool:
         return name in self._positions
 
@@ -48,8 +52,7 @@ class Table:
     def column(self, position: int) -> Any:
         """One column, in the table's own library; an array's is on the host."""
         if isinstance(self.native, pd.DataFrame):
-            labels = self.native.columns  # A lookup by label is the faster one.
-            return self.native[labels[position]]
+            return self.native[self._labels[position]]  # Quicker than iloc.
         if self.named:
             return self.native[self.names[position]]
         return np.asarray(self.native[:, position])
@@ -89,7 +92,8 @@ def open_table(X: Any) -> Table:
     if _is_records(X):
         X = pd.DataFrame(X)
     if is_frame(X):
-        names = tuple(map(str, X.column_names if _is_arrow_table(X) else list(X.columns)))
+        labels = X.column_names if _is_arrow_table(X) else X.columns
+        names = tuple(map(str, labels.tolist() if isinstance(labels, pd.Index) else labels))
         if len(set(names)) < len(names):
             repeated = [name for name, count in Counter(names).items() if count > 1]
             raise ValueError(

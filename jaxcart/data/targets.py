@@ -202,7 +202,8 @@ def _code_all_rows(cells: Cells, classes: np.ndarray) -> np.ndarray:
         codes = {label: code for code, label in enumerate(classes.tolist())}
         return cells.recode((codes.get(level, 0) for level in cells.levels), 0, np.int32)
     nearest = np.searchsorted(classes[:-1], cells.values)
-    return np.where(classes[nearest] == cells.values, nearest, 0).astype(np.int32)
+    known = (classes[nearest] == cells.values) & ~cells.missing()
+    return np.where(known, nearest, 0).astype(np.int32)
 
 
 def _stays_on_device(y: Any) -> bool:

@@ -70,6 +70,6 @@ def _load(name: str, levels: dict[str, list[str]], split: str) -> pd.DataFrame:
         raise ValueError(f"split must be one of 'train', 'test', 'all', but got {split!r}.")
     dtypes = {column: pd.CategoricalDtype(values) for column, values in levels.items()}
     with files("jaxcart.datasets").joinpath(name).open("rb") as file:
-        table = pd.read_csv(file, dtype=dtypes, float_precision="round_trip")
+        table = pd.read_csv(file, dtype=dtypes)
     part = table.pop("train_test")
     return table if split == "all" else table[part == split].reset_index(drop=True)

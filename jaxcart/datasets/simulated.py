@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-_INTERCEPT = -4.3  # Gives about 3.7% donors.
+_INTERCEPT = -4.2  # Gives about 3.7% donors.
 
 
 def make_donors(n_rows: int = 64_000, *, random_state: int | None = 0) -> pd.DataFrame:

@@ -156,7 +156,7 @@ class Estimator(BaseEstimator):
     def _output(values: AnyArray, matrix: AnyArray) -> AnyArray:
         """Results where the encoded input was: on its device, or in a writable NumPy array."""
         if not isinstance(matrix, jax.Array):
-            return np.require(values, requirements="W")
+            return np.require(values, requirements="WE")
         with jax.enable_x64(True):
             return jax.device_put(values, resolve_device(None, matrix))
 

@@ -1,0 +1,36 @@
+"""The classes that a file may name.
+
+Saved files depend on these names and on each class's field names. A class may move or be renamed
+as long as its entry stays, and may gain fields that have defaults.
+"""
+
+from sklearn import model_selection
+
+from jaxcart.core.folds import Folds
+from jaxcart.data import Column, Schema
+
+_SPLITTERS = (
+    "GroupKFold",
+    "GroupShuffleSplit",
+    "KFold",
+    "LeaveOneGroupOut",
+    "LeaveOneOut",
+    "LeavePGroupsOut",
+    "LeavePOut",
+    "PredefinedSplit",
+    "RepeatedKFold",
+    "RepeatedStratifiedKFold",
+    "ShuffleSplit",
+    "StratifiedGroupKFold",
+    "StratifiedKFold",
+    "StratifiedShuffleSplit",
+    "TimeSeriesSplit",
+)
+
+# Estimators, dataclasses and splitters, by their names in a file.
+TYPES: dict[str, type] = {
+    "Column": Column,
+    "Folds": Folds,
+    "Schema": Schema,
+    **{f"sklearn.{name}": getattr(model_selection, name) for name in _SPLITTERS},
+}
