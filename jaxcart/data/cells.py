@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal
 
 import numpy as np
@@ -67,6 +68,8 @@ def as_levels(values: Iterable[Any]) -> tuple[Level, ...]:
 
 
 def _as_level(value: Any) -> Level:
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if isinstance(value, float):

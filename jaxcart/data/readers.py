@@ -43,8 +43,8 @@ def as_array(values: Any, what: str) -> np.ndarray:
     if isinstance(values, np.memmap):
         return values
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-        if values.dtype.kind == "f":
-            return values.filled(np.nan)
+        if values.dtype.kind in "fMm":
+            return np.where(values.mask, np.array(None, values.dtype), values.data)  # NaN or NaT.
         return np.where(values.mask, np.array(None), values.data.astype(object))
     try:
         array = np.asarray(values)
@@ -162,7 +162,7 @@ def _read_polars(column: Any, what: str) -> Cells:
         return Cells("text" if dtype == pl.String else "factor", cells.values, cells.levels)
     if dtype.is_nested():
         raise _unusable(what, f"values of dtype {dtype}")
-    if dtype == pl.Int128:  # NumPy has no such type.
+    if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such types.
         return _read_objects(np.array(column.to_list(), object), what)
     if column.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
         filled = column.fill_null(strategy="zero").to_numpy()

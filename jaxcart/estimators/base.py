@@ -154,11 +154,15 @@ class Estimator(BaseEstimator):
 
     @staticmethod
     def _output(values: AnyArray, matrix: AnyArray) -> AnyArray:
-        """Results where the encoded input was: on its device, or in a writable NumPy array."""
+        """Results as a writable NumPy array or, for JAX input, on its device in its precision.
+
+        Outside 64-bit mode a float64 JAX array fails in operations as plain as ``argmax``.
+        """
         if not isinstance(matrix, jax.Array):
-            return np.require(values, requirements="WE")
+            return np.require(np.asarray(values), requirements="W")
+        dtype = {"f": matrix.dtype, "i": np.dtype(np.int32)}.get(values.dtype.kind, values.dtype)
         with jax.enable_x64(True):
-            return jax.device_put(values, resolve_device(None, matrix))
+            return jax.device_put(values.astype(dtype), resolve_device(None, matrix))
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """The truth, predictions and weights of the rows that have weight."""
@@ -225,7 +229,7 @@ class Classifier(ClassifierMixin, Estimator):
             classes = narrow if (narrow == classes).all() else classes
         with jax.enable_x64(True):
             labels = _look_up(classes, codes) if isinstance(codes, jax.Array) else classes[codes]
-        return self._output(labels, matrix)
+            return jax.device_put(labels, resolve_device(None, matrix))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of `predict`. With a ``formula``, ``y`` is read from ``X`` unless given."""

@@ -97,7 +97,9 @@ def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
         case np.generic():
             return "scalar", [np.asarray(value)]
         case np.ma.MaskedArray():
-            return "masked", [value.filled(np.zeros((), value.dtype)), np.ma.getmaskarray(value)]
+            return "masked", [value.filled(0), np.ma.getmaskarray(value)]
+        case pd.api.typing.NAType():
+            return "NA", []
         case range():
             return "range", [value.start, value.stop, value.step]
         case np.random.RandomState():
@@ -149,6 +151,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "objects": _objects,
     "scalar": lambda array: array[()],
     "masked": np.ma.MaskedArray,
+    "NA": lambda: pd.NA,
     "range": range,
     "random_state": _random_state,
     "frame": _frame,

@@ -66,12 +66,23 @@ def test_jax_input_gives_jax_labels_in_either_mode(x64, offset, dtype):
     np.testing.assert_array_equal(np.asarray(predicted), Y + offset)
 
 
-def test_jax_input_keeps_text_labels_on_the_host_and_numbers_precise():
+def test_jax_input_keeps_text_labels_on_the_host():
     rows = jnp.asarray(X)
     assert list(Centroids().fit(rows, list("aaabbb")).predict(rows)) == list("aaabbb")
-    model = Ridge().fit(rows, Y + 1e9)
-    assert isinstance(model.predict(rows), jax.Array)
-    np.testing.assert_array_equal(np.asarray(model.predict(rows)), model.predict(X))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_numbers_for_jax_input_have_its_precision_in_either_mode(x64, dtype):
+    model = Ridge().fit(X, Y)
+    with jax.enable_x64(True):
+        rows = jnp.asarray(X, dtype)
+    with jax.enable_x64(x64):
+        predicted = model.predict(rows)
+    assert isinstance(predicted, jax.Array)
+    np.testing.assert_array_equal(
+        np.asarray(predicted), model.predict(X).astype(dtype), strict=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -206,6 +206,8 @@ def test_categorical_features_marks_coded_columns(chosen, container):
         [{"n": 1, "g": "b"}, {"g": "a"}],
         np.array([(1, "b"), (NAN, "a")], [("n", float), ("g", "U1")]),
         np.ma.array([[1, 1], [7, 0]], mask=[[0, 0], [1, 0]]),
+        np.ma.array([[1, 1], [7, 0]], float, mask=[[0, 0], [1, 0]]),
+        np.ma.array(np.array([[1, 1], [7, 0]], "M8[s]").astype("M8[ns]"), mask=[[0, 0], [1, 0]]),
     ],
 )
 def test_plain_containers(X):
