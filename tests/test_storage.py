@@ -133,6 +133,8 @@ def test_truncated_and_foreign_files(model, path):
             load(path)
     with pytest.raises(FileNotFoundError):
         load(path.with_name("absent"))
+    with pytest.raises(IsADirectoryError):
+        load(path.parent)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     import safetensors
 
+    if Path(path).is_dir():  # safetensors would say "No such device".
+        raise IsADirectoryError(f"{path} is a folder. Pass the file that jaxcart.save wrote.")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}

@@ -7,7 +7,12 @@ as long as its entry stays, and may gain fields that have defaults.
 from sklearn import model_selection
 
 from jaxcart.core.folds import Folds
+from jaxcart.core.linear.design import Coding
 from jaxcart.data import Column, Schema
+from jaxcart.estimators.linear import LinearRegression, LogisticRegression
+from jaxcart.estimators.linear.prediction import Recipe
+from jaxcart.estimators.linear.summary import Statistics
+from jaxcart.selection import GridSearchCV
 
 _SPLITTERS = (
     "GroupKFold",
@@ -31,6 +36,12 @@ _SPLITTERS = (
 TYPES: dict[str, type] = {
     "Column": Column,
     "Folds": Folds,
+    "GridSearchCV": GridSearchCV,
+    "LinearRegression": LinearRegression,
+    "LogisticRegression": LogisticRegression,
     "Schema": Schema,
+    "linear.Coding": Coding,
+    "linear.Recipe": Recipe,
+    "linear.Statistics": Statistics,
     **{f"sklearn.{name}": getattr(model_selection, name) for name in _SPLITTERS},
 }

@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -165,7 +166,11 @@ for _ in range(2):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_child_works_until_jax_has_started_and_then_says_why_not(request):
     run = subprocess.run(
-        [sys.executable, "-c", FORK], cwd=request.config.rootpath, capture_output=True, text=True
+        [sys.executable, "-c", FORK],
+        cwd=request.config.rootpath,
+        env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
     )
     before, after = run.stdout.splitlines()
     assert before == "[1]"

@@ -118,6 +118,8 @@ def test_split_target_keeps_the_library(held):
 
 @pytest.mark.parametrize("dtype", [object, "str", "string[python]", "string[pyarrow]", "category"])
 def test_text_dtypes_agree(dtype):
+    if dtype == "string[pyarrow]":
+        pytest.importorskip("pyarrow")
     column, codes = one(pd.Series(["é", "b", "", "b"], dtype=dtype))
     assert column.levels == ("", "b", "é")
     assert list(codes) == [2, 1, 0, 1]
