@@ -5,12 +5,15 @@ Each is written so that it keeps its relative accuracy far into both tails.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import scipy.special
 from jax.scipy.special import erfc, logit, ndtri
 from jaxtyping import Array, Float
 
-from jaxcart.core.arrays import pytree
+from jaxcart.core.arrays import AnyArray, namespace, pytree
 from jaxcart.core.linear.design import cross_product, matmul
 
 Links = Float[Array, "outputs rows"]
@@ -48,6 +51,11 @@ class Family:
         """Fisher's information, which is the curvature itself under a canonical link."""
         return loss.curvature
 
+    def probabilities(
+        self, link: Float[AnyArray, "*rows outputs"], *, log: bool = False
+    ) -> Float[AnyArray, "*rows classes"]:
+        raise NotImplementedError
+
     def hessian(
         self, columns: Float[Array, "rows terms"], curvature: Links, weight: PerRow
     ) -> Float[Array, "parameters parameters"]:
@@ -78,6 +86,10 @@ class Logit(Family):
     def link_of(self, mean: Float[Array, " outputs"]) -> Float[Array, " outputs"]:
         return logit(mean)
 
+    def probabilities(self, link: AnyArray, *, log: bool = False) -> AnyArray:
+        special, both = _special(link), _both_signs(link)
+        return -namespace(link).logaddexp(0, -both) if log else special.expit(both)
+
 
 @dataclass(frozen=True)
 class Probit(Family):
@@ -93,6 +105,9 @@ class Probit(Family):
 
     def expected_curvature(self, link: Links, loss: Loss) -> Links:
         return _normal_tail(link)[1] * _normal_tail(-link)[1]
+
+    def probabilities(self, link: AnyArray, *, log: bool = False) -> AnyArray:
+        return (_special(link).log_ndtr if log else _special(link).ndtr)(_both_signs(link))
 
 
 @dataclass(frozen=True)
@@ -121,6 +136,9 @@ class Multinomial(Family):
     def targets(self, y: PerRow) -> Links:
         return (jnp.arange(self.n_classes)[:, None] == y).astype(float)
 
+    def probabilities(self, link: AnyArray, *, log: bool = False) -> AnyArray:
+        return (_special(link).log_softmax if log else _special(link).softmax)(link, axis=-1)
+
     def hessian(
         self, columns: Float[Array, "rows terms"], curvature: Links, weight: PerRow
     ) -> Float[Array, "parameters parameters"]:
@@ -143,6 +161,14 @@ def linear_predictor(
 ) -> Links:
     """The first term is the intercept."""
     return coefficients[:, :1] + matmul(coefficients[:, 1:], columns.T)
+
+
+def _special(link: AnyArray) -> Any:
+    return jax.scipy.special if isinstance(link, jax.Array) else scipy.special
+
+
+def _both_signs(link: AnyArray) -> AnyArray:
+    return namespace(link).concatenate([-link, link], axis=-1)
 
 
 def _normal_tail(margin: Array) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """A whole fit as one pure function."""
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
@@ -73,12 +74,13 @@ def fit_linear(
         start(problem),
         jnp.array(sorted({sample_stride(design, units.null.size), 1}, reverse=True)),
     )
-    coefficients = jnp.asarray(original_scale(units, solutions.coefficients[-1]))
+    solution = jax.tree.map(lambda values: values[-1], solutions)
+    coefficients = jnp.asarray(original_scale(units, solution.coefficients))
     return LinearFit(
         coef=coefficients[:, 1:],
         intercept=coefficients[:, 0],
-        estimable=solutions.estimable[-1, 1:],
-        n_iter=solutions.n_iter[-1],
-        converged=solutions.converged[-1],
-        separated=solutions.separating[-1].any(),
+        estimable=solution.estimable[1:],
+        n_iter=solution.n_iter,
+        converged=solution.converged,
+        separated=solution.separated,
     )

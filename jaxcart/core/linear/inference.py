@@ -94,7 +94,7 @@ def _first_pass(problem: Problem, solution: Solution, dtype: Any, heaviest: Arra
         residuals = -jnp.sign(loss.slope[0]) * jnp.sqrt(2 * tile.weight * loss.value)
         if dtype is None:
             return sums, residuals, jnp.zeros(())
-        terms, weight = tile_terms(problem.units, tile).astype(dtype), tile.weight / heaviest
+        terms, weight = _scaled_terms(problem, tile).astype(dtype), tile.weight / heaviest
         curvature = family.expected_curvature(link, loss)
         sums["expected"] = family.hessian(terms, curvature, weight)
         if isinstance(family, Probit):
@@ -122,6 +122,10 @@ def _first_pass(problem: Problem, solution: Solution, dtype: Any, heaviest: Arra
     return fold_tiles(step, initial, problem.design, problem.y, problem.weight)
 
 
+def _scaled_terms(problem: Problem, tile: Tile) -> Array:
+    return tile_terms(problem.units, tile) * (1 / problem.units.scale)
+
+
 def _totals(problem: Problem, tile: Tile, loss: Loss) -> dict[str, Array]:
     weight, units = tile.weight, problem.units
     sums = {"rows": (weight > 0).sum(dtype=float), "loss": (weight * loss.value).sum()}
@@ -146,7 +150,7 @@ def _covariances(
 ) -> tuple[dict[str, Array], Array]:
     free = free_parameters(solution.estimable, problem.family.n_outputs, False).ravel()
     # Separation leaves the information all but singular; the other terms keep their errors.
-    lift = 1 + 1e-13 * solution.separating.any() * jnp.eye(len(free))
+    lift = 1 + 1e-13 * solution.separated * jnp.eye(len(free))
 
     def invert(information: Array) -> Array:
         inverse = cho_solve(
@@ -179,7 +183,7 @@ def _leverage_meats(
 ) -> dict[str, Array]:
     def total(tile: Tile) -> dict[str, Array]:
         link, loss = tile_loss(problem, solution.coefficients, tile)
-        terms, weight = tile_terms(problem.units, tile), tile.weight / heaviest
+        terms, weight = _scaled_terms(problem, tile), tile.weight / heaviest
         curvature = problem.family.expected_curvature(link, loss)[0]
         kept = 1 - weight * curvature * (matmul(terms, inverse) * terms).sum(axis=1)
         # A row of leverage 1 is fitted exactly, and its 0 / 0 would spoil every term.

@@ -69,5 +69,5 @@ def solve_lbfgs(
         estimable=units.usable,
         n_iter=n_iter,
         converged=(jnp.abs(gradient).max() <= tol) & ~separated,
-        separating=separated & units.usable,
+        separated=separated,
     )

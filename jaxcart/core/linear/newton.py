@@ -48,11 +48,11 @@ _SAMPLE_STEPS = 8
 class Solution:
     """Where a solver ended, in the problem's units."""
 
-    coefficients: Coefficients
-    estimable: Bool[Array, " terms"]  # False for aliased terms, which a penalty does not have.
-    n_iter: Int[Array, ""]
-    converged: Bool[Array, ""]
-    separating: Bool[Array, " terms"]  # Terms along which the likelihood rises for ever.
+    coefficients: Float[AnyArray, "outputs terms"]
+    estimable: Bool[AnyArray, " terms"]  # False if constant or, without a penalty, aliased.
+    n_iter: Int[AnyArray, ""]
+    converged: Bool[AnyArray, ""]
+    separated: Bool[AnyArray, ""]  # In some direction the likelihood rises for ever.
 
 
 @pytree
@@ -144,7 +144,7 @@ def solve(
         return _when(search.length == 0, lambda s: _aim(problem, penalty, free, s, tol), search)
 
     def unfinished(search: _Search) -> Array:
-        return ~search.converged & ~search.separated & (search.n_iter < limit)
+        return ~search.converged & ~search.separated & (search.n_iter <= limit)
 
     no, unknown = jnp.array(False), jnp.array(jnp.nan)
     search = _Search(
@@ -163,14 +163,13 @@ def solve(
     search = lax.while_loop(unfinished, iterate, search)
 
     state = search.state
-    drift = jnp.abs(search.target - state.coefficients).max(axis=0)
     coefficients = jnp.where(search.converged, search.target, state.coefficients)
     solution = Solution(
         coefficients=coefficients,
         estimable=estimable,
-        n_iter=search.n_iter,
+        n_iter=jnp.minimum(search.n_iter, limit),
         converged=search.converged,
-        separating=search.separated & (drift > 1e-3 * drift.max()),
+        separated=search.separated,
     )
     warmed = jnp.where(sampling, coefficients, state.coefficients)
     loss = jnp.where(sampling, jnp.inf, state.loss)

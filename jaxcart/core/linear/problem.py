@@ -22,10 +22,10 @@ from jaxcart.core.linear.design import (
 )
 from jaxcart.core.linear.families import Family, Gaussian, Loss, linear_predictor
 
-Coefficients = Float[Array, "outputs terms"]
+Coefficients = Float[AnyArray, "outputs terms"]
 Matrix = Float[Array, "parameters parameters"]
-Scalar = AnyArray | np.generic | float
-Flag = AnyArray | np.generic | bool
+Scalar = AnyArray | np.number | float
+Flag = AnyArray | np.bool | bool
 
 
 @pytree
@@ -59,7 +59,7 @@ class Penalty:
     l1: Float[Array, " terms"]
     l2: Float[Array, " terms"]
 
-    def __call__(self, coefficients: Array) -> Array:
+    def __call__(self, coefficients: AnyArray) -> Array:
         return (self.l1 * jnp.abs(coefficients) + self.l2 * coefficients**2 / 2).sum()
 
 
@@ -126,15 +126,15 @@ def original_scale(units: Units, coefficients: AnyArray) -> AnyArray:
 def tile_loss(problem: Problem, coefficients: Coefficients, tile: Tile) -> tuple[Array, Loss]:
     """The linear predictor and the loss of a tile's rows."""
     units = problem.units
-    link = linear_predictor(coefficients / units.scale, tile.columns - units.shift)
+    link = linear_predictor(jnp.divide(coefficients, units.scale), tile.columns - units.shift)
     link = jnp.where(tile.weight > 0, link, 0)  # A wild row of weight 0 must not overflow.
     y = (tile.y - units.y_shift) / units.y_scale if isinstance(problem.family, Gaussian) else tile.y
     return link, problem.family.loss(link, jnp.where(tile.weight > 0, y, 0))
 
 
 def tile_terms(units: Units, tile: Tile) -> Float[Array, "rows terms"]:
-    """A tile's columns in the solvers' units, after a column of ones."""
-    return jnp.pad(tile.columns - units.shift, ((0, 0), (1, 0)), constant_values=1) / units.scale
+    """A column of ones and a tile's columns, shifted but not yet scaled."""
+    return jnp.pad(tile.columns - units.shift, ((0, 0), (1, 0)), constant_values=1)
 
 
 def loss_and_gradient(
@@ -159,17 +159,18 @@ def hessian(problem: Problem, coefficients: Coefficients, stride: AnyArray | int
         _, loss = tile_loss(problem, coefficients, tile)
         return problem.family.hessian(tile_terms(problem.units, tile), loss.curvature, tile.weight)
 
-    return _mean(total, problem, stride)
+    scale = jnp.tile(problem.units.scale, problem.family.n_outputs)
+    return _mean(total, problem, stride) / scale / scale[:, None]
 
 
 def gram(problem: Problem, stride: AnyArray | int = 1) -> Float[Array, "terms terms"]:
     """The weighted mean of the products of the terms."""
-    return _mean(
-        lambda tile: cross_product(tile_terms(problem.units, tile), tile.weight), problem, stride
-    )
+    units = problem.units
+    raw = _mean(lambda tile: cross_product(tile_terms(units, tile), tile.weight), problem, stride)
+    return raw / units.scale / units.scale[:, None]
 
 
-def free_parameters(usable: Bool[Array, " terms"], n_outputs: int, penalised: Flag) -> Array:
+def free_parameters(usable: Bool[AnyArray, " terms"], n_outputs: int, penalised: Flag) -> Array:
     """Adding a number to every class changes no probability, so the first class stays at 0.
 
     A penalty settles that freedom for all terms but the intercept.

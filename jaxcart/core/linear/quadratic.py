@@ -61,7 +61,7 @@ def minimise_quadratic(
     the guess. From a neighbouring solution, or with no ``l1``, one Cholesky solve is enough.
     """
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(state: Any) -> Any:
         point, sign, _, rounds = state
         active = free & ((sign != 0) | (l1 == 0))
         slope = jnp.where(active, gradient + matmul(hessian, point - start) + l1 * sign, 0)

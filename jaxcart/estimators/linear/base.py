@@ -1,0 +1,241 @@
+"""What logistic and linear regression share: fitting, paths, searches and summaries."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Tags
+
+from jaxcart.core.arrays import AnyArray
+from jaxcart.core.linear.newton import Solution
+from jaxcart.data import Dataset
+from jaxcart.devices import resolve_device
+from jaxcart.display.linear import LinearPath, LinearSummary
+from jaxcart.estimators.base import Estimator, check_choice, check_number
+from jaxcart.estimators.batch import FoldResult, Request
+from jaxcart.estimators.linear import programs
+from jaxcart.estimators.linear.diagnostics import (
+    count_failures,
+    warn_of_failures,
+    warn_of_unseen_levels,
+)
+from jaxcart.estimators.linear.prediction import Recipe, Target, predict_links, recipe_for
+from jaxcart.estimators.linear.search import Search
+from jaxcart.estimators.linear.solving import Models, Options, set_up
+from jaxcart.estimators.linear.staging import stage
+from jaxcart.estimators.linear.summary import INTERCEPT, Statistics, gather, summarise
+from jaxcart.estimators.linear.terms import lay_out
+from jaxcart.estimators.linear.weighting import (
+    Balance,
+    classes_present,
+    recode,
+    without_absent_rows,
+)
+from jaxcart.estimators.linear.wide import Limits
+
+
+class LinearModel(Estimator):
+    """A generalised linear model with an elastic-net penalty."""
+
+    _interactions = True
+    _batch_options: ClassVar[frozenset[str]] = frozenset({"alpha", "l1_ratio"})
+
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    fit_intercept: bool
+    missing: str
+    max_iter: int
+    tol: float
+
+    coef_: np.ndarray
+    intercept_: Any
+    coef_names_: np.ndarray
+    n_iter_: int
+    _recipe_: Recipe
+    _statistics_: Statistics
+
+    def summary(self, cov_type: str = "model", *, level: float = 0.95) -> LinearSummary:
+        """The coefficient table and the measures of fit, as R's ``summary`` gives them.
+
+        Parameters
+        ----------
+        cov_type : {"model", "HC0", "HC1", "HC2", "HC3"}, default="model"
+            The model's own standard errors, or those of R's ``sandwich::vcovHC``, which are
+            robust to a variance that the model gets wrong.
+        level : float, default=0.95
+            The coverage of the Wald confidence intervals.
+
+        Returns
+        -------
+        LinearSummary
+        """
+        self._check_fitted()
+        check_choice("cov_type", cov_type, ["model", "HC0", "HC1", "HC2", "HC3"])
+        check_number("level", level, 0, 1, exclusive=True)
+        return summarise(self._statistics_, cov_type, level)
+
+    def path(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, alphas: Any = 100
+    ) -> LinearPath:
+        """The coefficients over a grid of ``alpha``, each warm-started from the one before.
+
+        All other options are this estimator's, which is left as it is.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        alphas : int or array-like, default=100
+            The penalties, or how many to take on glmnet's grid: from the smallest that leaves the
+            model empty down to 1e-4 of that (1e-2 with more columns than rows).
+
+        Returns
+        -------
+        LinearPath
+            In the order of ``alphas``.
+        """
+        self._check_options()
+        data = self._read(X, y, sample_weight)
+        with jax.enable_x64(True):
+            models, present = self._set_up(data)
+            grid = self._grid(alphas, models)
+            solutions = dict(models.solutions([(alpha, float(self.l1_ratio)) for alpha in grid]))
+            coefficients, explained = [], []
+            for alpha in grid:
+                solution = solutions[alpha, self.l1_ratio]
+                coefficients.append(self._publish(models, solution, present, alpha))
+                found = programs.assess(models.problem, solution, covariances="none")
+                explained.append(1 - float(found.deviance) / (float(found.null_deviance) or np.nan))
+        failures = count_failures(list(solutions.values()))
+        warn_of_failures(failures, self.max_iter, n_fits=len(solutions))
+        stacked = np.stack(coefficients)
+        stacked = stacked[:, 0] if stacked.shape[1] == 1 else stacked
+        return LinearPath(
+            alphas=np.array(grid),
+            coef=stacked[..., 1:],
+            intercept=stacked[..., 0],
+            deviance_ratio=np.array(explained),
+            coef_names=tuple(models.staged.layout.names(data.schema, models.included)),
+            classes=() if data.classes is None else tuple(data.classes.tolist()),
+        )
+
+    def _target(self, data: Dataset) -> Target:
+        raise NotImplementedError
+
+    def _balance(self) -> Balance:
+        return Balance()
+
+    def _check_options(self) -> None:
+        _check_penalty(self.alpha, self.l1_ratio)
+        check_choice("standardize", self.standardize, [True, False])
+        check_choice("fit_intercept", self.fit_intercept, [True, False])
+        check_choice("missing", self.missing, ["error", "impute"])
+        check_number("max_iter", self.max_iter, 1, 2**31, integer=True)
+        check_number("tol", self.tol, 0, exclusive=True)
+
+    def _options(self, data: Dataset) -> Options:
+        return Options(
+            fit_intercept=bool(self.fit_intercept and data.schema.intercept),
+            standardize=bool(self.standardize),
+            impute=self.missing == "impute",
+            limits=Limits(float(self.tol), int(self.max_iter)),
+        )
+
+    def _set_up(self, data: Dataset) -> tuple[Models, np.ndarray]:
+        """The one model of all rows, and which classes it has."""
+        target, options = self._target(data), self._options(data)
+        layout = lay_out(data.schema, options.fit_intercept)
+        weight = self._balance().weights(data)
+        present = classes_present(data, None if weight.all() else weight)
+        data = without_absent_rows(data, weight)
+        family = Target(target.link, int(present.sum())).family
+        device = resolve_device(self.device, data.X)
+        staged = stage(data, layout, device, n_models=family.n_outputs)
+        y = recode(data.y, present)
+        return set_up(staged, family, y, np.asarray(data.weight), options), present
+
+    def _publish(
+        self, models: Models, solution: Solution, present: np.ndarray, alpha: float
+    ) -> np.ndarray:
+        """The intercept and the model's own columns, for all classes."""
+        target = self._target(models.staged.data)
+        coefficients = target.publish(models.coefficients(solution), present, penalised=alpha > 0)
+        return coefficients[:, np.append(True, models.included)]
+
+    def _fit(self, data: Dataset) -> dict[str, Any]:
+        models, present = self._set_up(data)
+        ((setting, solution),) = models.solutions([(float(self.alpha), float(self.l1_ratio))])
+        coefficients = self._publish(models, solution, present, self.alpha)
+        classes = None if data.classes is None else data.classes[present]
+        estimates = coefficients[present] if len(coefficients) > 1 else coefficients
+        statistics = gather(models, solution, setting, self._target(data).link, classes, estimates)
+
+        pairs = zip(statistics.terms, statistics.separating, strict=True)
+        separating = [term for term, separates in pairs if separates and term != INTERCEPT]
+        warn_of_failures(count_failures([solution]), self.max_iter, separating=separating)
+        regression = data.classes is None
+        return {
+            "coef_": coefficients[0, 1:] if regression else coefficients[:, 1:],
+            "intercept_": float(coefficients[0, 0]) if regression else coefficients[:, 0],
+            "coef_names_": np.array(statistics.terms[statistics.intercept :], object),
+            "n_iter_": statistics.n_iter,
+            "_recipe_": recipe_for(models.staged.layout, models.means, models.included),
+            "_statistics_": statistics,
+        }
+
+    def _fit_batch(
+        self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
+    ) -> Callable[[Mapping[str, Any]], Self]:
+        settings = [
+            _check_penalty(given.get("alpha", self.alpha), given.get("l1_ratio", self.l1_ratio))
+            for given in request.candidates
+        ]
+        target, options = self._target(data), self._options(data)
+        search = Search(data, request, settings, target, options, self._balance())
+        with jax.enable_x64(True):
+            search.run(resolve_device(self.device, data.X), report)
+
+        def refit(chosen: Mapping[str, Any]) -> Any:
+            model = clone(self).set_params(**chosen)
+            with jax.enable_x64(True):
+                return model._adopt(data, model._fit(data))
+
+        return refit
+
+    def _grid(self, alphas: Any, models: Models) -> list[float]:
+        if not isinstance(alphas, Integral):
+            grid = np.ravel(alphas).tolist()
+            if not grid:
+                raise ValueError("alphas is empty. Give at least one penalty, or how many to take.")
+            return [_check_penalty(alpha, self.l1_ratio)[0] for alpha in grid]
+        check_number("alphas", alphas, 1, integer=True)
+        largest = models.emptying_alpha() / max(self.l1_ratio, 1e-3) or 1.0
+        span = 1e-4 if models.staged.data.n_rows > models.included.sum() else 1e-2
+        return np.geomspace(largest, largest * span, int(alphas)).tolist()
+
+    def _links(self, X: Any) -> tuple[AnyArray, AnyArray]:
+        """The linear predictors of new rows, as ``[rows, outputs]``, and the encoded rows."""
+        matrix = self._encode(X, unseen=-1)
+        coefficients = np.column_stack([np.ravel(self.intercept_), np.atleast_2d(self.coef_)])
+        impute = self.missing == "impute" and self._recipe_.means is not None
+        with jax.enable_x64(True):
+            links, unseen = predict_links(
+                self._recipe_, coefficients, matrix, self.schema_, allow_missing=impute
+            )
+        warn_of_unseen_levels(self.schema_, unseen)
+        return links, matrix
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        return tags
+
+
+def _check_penalty(alpha: Any, l1_ratio: Any) -> tuple[float, float]:
+    check_number("alpha", alpha, 0)
+    check_number("l1_ratio", l1_ratio, 0, 1)
+    return float(alpha), float(l1_ratio)

@@ -1,0 +1,119 @@
+"""Linear predictors for new rows: in NumPy on the host, or where a large JAX array already is."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxcart.core.arrays import AnyArray, namespace, pytree
+from jaxcart.core.linear.design import Coding, expand, matmul
+from jaxcart.core.linear.families import Family, Gaussian, Logit, Multinomial, Probit
+from jaxcart.data import Schema
+from jaxcart.estimators.linear.diagnostics import refuse_unusable_values
+from jaxcart.estimators.linear.staging import on_accelerator
+from jaxcart.estimators.linear.terms import Layout
+
+_HOST_CELLS = 2**17  # NumPy works through this many at a time, and takes all smaller inputs.
+_DEVICE_CELLS = 2**25
+
+
+@pytree
+class Recipe:
+    """How a fitted model turns features into its columns."""
+
+    coding: Coding | None
+    means: np.ndarray | None  # [parts] in the training rows; 0 for a level that had none.
+    first_level: np.ndarray | None  # [features] The first part of each factor; -1 for numbers.
+
+
+def recipe_for(layout: Layout, means: np.ndarray | None, columns: np.ndarray | slice) -> Recipe:
+    first_level = None
+    if layout.has_factors:
+        first_level = np.full(layout.feature.max() + 1, -1)
+        first_level[layout.feature[layout.level == 0]] = np.flatnonzero(layout.level == 0)
+    return Recipe(layout.coding(columns), means, first_level)
+
+
+def predict_links(
+    recipe: Recipe, coefficients: np.ndarray, X: AnyArray, schema: Schema, *, allow_missing: bool
+) -> tuple[AnyArray, np.ndarray]:
+    """``[rows, outputs]`` from ``[outputs, 1 + columns]``, and which features had unseen levels."""
+    if on_accelerator(X) and X.size > _HOST_CELLS:
+        links, *flags = links_on_device(recipe, coefficients, X)
+        unseen, missing, finite = jax.device_get(flags)
+    else:
+        X, step = np.asarray(X), max(_HOST_CELLS // coefficients.shape[1], 1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            starts = range(0, max(len(X), 1), step)
+            parts = [_links(recipe, coefficients, X[start : start + step]) for start in starts]
+        links, unseen, missing, finite = _join(parts)
+    if not finite or (missing and not allow_missing):
+        refuse_unusable_values(X, schema, allow_missing=allow_missing)
+    return links, unseen
+
+
+@jax.jit
+def links_on_device(recipe: Recipe, coefficients: np.ndarray, X: jax.Array) -> tuple[AnyArray, ...]:
+    step = max(_DEVICE_CELLS // coefficients.shape[1], 1)
+    starts = range(0, len(X), step)
+    return _join([_links(recipe, coefficients, X[start : start + step]) for start in starts])
+
+
+def _links(recipe: Recipe, coefficients: np.ndarray, X: AnyArray) -> tuple[AnyArray, ...]:
+    xp = namespace(X)
+    unseen, missing = xp.zeros(X.shape[1], bool), xp.array(False)
+    if recipe.means is not None:
+        missing = xp.isnan(X).any()
+    if recipe.means is not None and recipe.first_level is not None:
+        factor = recipe.first_level >= 0
+        part = recipe.first_level + xp.where(factor & (X > 0), X, 0).astype(int)
+        new = factor & ((X < 0) | ((X >= 0) & (recipe.means[part] == 0)))
+        X, unseen = xp.where(new, xp.nan, X), new.any(axis=0)
+    product = np.matmul if xp is np else matmul
+    links = product(expand(X, recipe.coding, recipe.means), coefficients[:, 1:].T)
+    return links + coefficients[:, 0], unseen, missing, xp.isfinite(links).all()
+
+
+def _join(parts: list[tuple[AnyArray, ...]]) -> tuple[AnyArray, ...]:
+    xp = namespace(parts[0][0])
+    links, *flags = zip(*parts, strict=True)
+    unseen, missing, finite = map(xp.stack, flags)
+    return xp.concatenate(links), unseen.any(axis=0), missing.any(), finite.all()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a model predicts."""
+
+    link: str  # "identity", "logit" or "probit".
+    n_classes: int = 0
+
+    @property
+    def family(self) -> Family:
+        if self.n_classes > 2:
+            return Multinomial(self.n_classes)
+        return {"identity": Gaussian, "logit": Logit, "probit": Probit}[self.link]()
+
+    def decide(self, links: AnyArray) -> AnyArray:
+        """Predictions from ``[..., outputs]``: numbers, or class codes with ties to the first."""
+        if not self.n_classes:
+            return links[..., 0]
+        return (links[..., 0] > 0).astype(np.int32) if self.n_classes == 2 else links.argmax(-1)
+
+    def publish(self, coefficients: np.ndarray, present: np.ndarray, penalised: bool) -> np.ndarray:
+        """``[..., outputs, terms]`` for all classes, from a fit to those that were ``present``."""
+        if not self.n_classes:
+            return coefficients
+        if self.n_classes > 2:
+            if present.sum() == 2:
+                coefficients = np.concatenate([-coefficients, coefficients], axis=-2) / 2
+            centre = coefficients.mean(axis=-2, keepdims=True)
+            centre[..., 1:] *= not penalised  # A penalty has settled the slopes already.
+            fitted = coefficients - centre
+            coefficients = np.zeros((*fitted.shape[:-2], self.n_classes, fitted.shape[-1]))
+            coefficients[..., ~present, 0] = -np.inf
+            coefficients[..., present, :] = fitted
+        # Balanced classes under a heavy penalty tie; rounding must not pick the winner.
+        tied = np.abs(coefficients) < 1e-12
+        tied[..., 1:] = False
+        return np.where(tied, 0.0, coefficients)

@@ -1,0 +1,66 @@
+"""The core's functions as compiled programs, each for one model or a batch that shares its rows.
+
+A batch has a leading ``models`` axis on its weights and on all that follows from them.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+import jax
+
+from jaxcart.core.linear import design, inference, lbfgs, newton
+from jaxcart.core.linear import problem as objective
+from jaxcart.core.linear.design import Design
+from jaxcart.core.linear.families import Family
+from jaxcart.core.linear.problem import Problem, Units
+
+
+def _axes(rows: Design) -> tuple[Design, Units]:
+    """Unless each model fills in missing values its own way, all see the very same tiles."""
+    axes: dict[str, Any] = {field.name: 0 for field in fields(Units)}
+    axes["shift"] = None if rows.fill is None else 0
+    shared: dict[str, Any] = {"X": None, "n_rows": None, "coding": None, "fill": 0}
+    return replace(rows, **shared), Units(**axes)
+
+
+def _for_each_model(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """Positional arguments are each model's own; keyword arguments are shared."""
+
+    @functools.wraps(function)
+    def run(problem: Problem, *own: Any, **shared: Any) -> Any:
+        call = functools.partial(function, **shared)
+        if problem.weight.ndim > 1:
+            rows, units = _axes(problem.design)
+            axes: dict[str, Any] = {"design": rows, "y": None, "weight": 0, "units": units}
+            call = jax.vmap(call, in_axes=(replace(problem, **axes), *[0] * len(own)))
+        return call(problem, *own)
+
+    return jax.jit(run, static_argnames=static)
+
+
+@jax.jit
+def part_means(rows: Design, weight: jax.Array) -> jax.Array:
+    means = functools.partial(design.part_means, rows)
+    return means(weight) if weight.ndim == 1 else jax.vmap(means)(weight)
+
+
+@functools.partial(jax.jit, static_argnames="family")
+def measure(
+    rows: Design, y: jax.Array, weight: jax.Array, included: Any, *, family: Family, **options: Any
+) -> Units:
+    def one(rows: Design, weight: jax.Array, included: jax.Array) -> Units:
+        return objective.measure(rows, y, weight, family, included=included, **options)
+
+    if weight.ndim == 1:
+        return one(rows, weight, included)
+    row_axes, unit_axes = _axes(rows)
+    return jax.vmap(one, in_axes=(row_axes, 0, 0), out_axes=unit_axes)(rows, weight, included)
+
+
+start = _for_each_model(newton.start)
+solve = _for_each_model(newton.solve)
+solve_lbfgs = _for_each_model(lbfgs.solve_lbfgs)
+loss_and_gradient = _for_each_model(objective.loss_and_gradient)
+assess = _for_each_model(inference.assess, "covariances")

@@ -1,0 +1,161 @@
+"""All folds and penalties of a search, in pieces that share one copy of the rows."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import joblib
+import numpy as np
+
+from jaxcart.core.arrays import AnyArray, namespace
+from jaxcart.core.predictions import Predictions
+from jaxcart.data import Dataset
+from jaxcart.estimators.batch import FoldResult, Request
+from jaxcart.estimators.linear.diagnostics import count_failures, warn_of_failures
+from jaxcart.estimators.linear.prediction import Recipe, Target, predict_links, recipe_for
+from jaxcart.estimators.linear.solving import Options, Setting, is_wide, set_up
+from jaxcart.estimators.linear.staging import Staged, stage
+from jaxcart.estimators.linear.terms import lay_out
+from jaxcart.estimators.linear.weighting import (
+    Balance,
+    classes_present,
+    recode,
+    without_absent_rows,
+)
+
+CPU_PIECE_BYTES = 2**27  # For each thread.
+ACCELERATOR_PIECE_BYTES = 2**31
+_REPORTED_CELLS = 2**23  # Predictions in one report.
+_FEW_FITS = 32  # On a small table, so few take less time than compiling a program for a batch.
+
+
+@dataclass(frozen=True)
+class _FoldFit:
+    fold: int
+    recipe: Recipe
+    coefficients: np.ndarray  # [candidates, outputs, 1 + columns]
+    failures: np.ndarray
+
+
+@dataclass(frozen=True)
+class Search:
+    """Each fold gets what a separate fit to its training rows would give."""
+
+    data: Dataset
+    request: Request
+    settings: Sequence[Setting]  # One for each candidate.
+    target: Target
+    options: Options
+    balance: Balance
+    _stop: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, device: Any, report: Callable[[FoldResult], None]) -> None:
+        layout = lay_out(self.data.schema, self.options.fit_intercept)
+        n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
+        n_threads = joblib.cpu_count() if device.platform == "cpu" else 1
+        size = self._piece_size(layout.n_columns, device, n_threads)
+        live = without_absent_rows(self.data, self.data.weight)
+        staged = stage(live, layout, device, n_models=size * n_outputs)
+        if staged.small and n_folds * len(self.settings) <= _FEW_FITS:
+            size, n_threads = 1, 1
+
+        failures = np.zeros(2, int)
+        pieces = [range(start, min(start + size, n_folds)) for start in range(0, n_folds, size)]
+        pool = ThreadPoolExecutor(n_threads)
+        try:
+            for fits in pool.map(lambda piece: self._fit_piece(staged, piece, size), pieces):
+                for fit in fits:
+                    failures += fit.failures
+                    for result in self._results(fit):
+                        report(result)
+        finally:
+            self._stop.set()
+            pool.shutdown(cancel_futures=True)
+        n_fits = n_folds * len(set(self.settings))
+        warn_of_failures(failures, self.options.limits.max_iter, n_fits=n_fits)
+
+    def _piece_size(self, n_columns: int, device: Any, n_threads: int) -> int:
+        """Folds at a time: each needs its weights, some Hessians and a weighted tile."""
+        n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
+        if is_wide(n_columns, n_outputs):
+            return 1
+        n_parameters = n_outputs * (1 + max(n_columns, 8))
+        per_fold = 8 * (4 * self.data.n_rows + n_parameters * (16 * n_parameters + 4096))
+        budget = CPU_PIECE_BYTES if device.platform == "cpu" else ACCELERATOR_PIECE_BYTES
+        most = 2 ** max(int(math.log2(budget / per_fold)), 0)
+        return min(most, math.ceil(n_folds / n_threads))
+
+    def _fit_piece(self, staged: Staged, piece: range, size: int) -> list[_FoldFit]:
+        """Folds that lack the same classes are solved together."""
+        groups: dict[bytes, dict[int, np.ndarray]] = {}
+        fits = []
+        with jax.enable_x64(True):
+            for fold in piece:
+                weight = self.balance.weights(self.data, self.request.folds.train(fold))
+                present = classes_present(self.data, weight, f"The training part of fold {fold}")
+                if staged.data.n_rows < len(weight):
+                    weight = weight[np.asarray(self.data.weight) > 0]
+                groups.setdefault(present.tobytes(), {})[fold] = weight
+            for key, weights in groups.items():
+                fits += self._fit_folds(staged, np.frombuffer(key, bool), weights, size)
+        return fits
+
+    def _fit_folds(
+        self, staged: Staged, present: np.ndarray, weights: dict[int, np.ndarray], size: int
+    ) -> list[_FoldFit]:
+        rows = list(weights.values())
+        weight = np.stack(rows + rows[-1:] * (size - len(rows))) if size > 1 else rows[0]
+        family = replace(self.target, n_classes=int(present.sum())).family
+        models = set_up(staged, family, recode(staged.data.y, present), weight, self.options)
+        solutions, published = [], {}
+        for setting, solution in models.solutions(self.settings):
+            if self._stop.is_set():
+                return []
+            solutions.append(solution)
+            raw = models.coefficients(solution)
+            published[setting] = self.target.publish(raw, present, penalised=setting[0] > 0)
+
+        coefficients = np.stack([published[setting] for setting in self.settings], axis=-3)
+        failures = count_failures(solutions)
+        fits = []
+        for index, fold in enumerate(weights):
+            own = index if size > 1 else ...
+            means = None if models.means is None else models.means[own]
+            recipe = recipe_for(staged.layout, means, slice(None))
+            fits.append(_FoldFit(fold, recipe, coefficients[own], failures[own]))
+        return fits
+
+    def _results(self, fit: _FoldFit) -> Iterator[FoldResult]:
+        folds, n_candidates = self.request.folds, len(self.settings)
+        parts = [folds.test(fit.fold), *([folds.train(fit.fold)] * self.request.train_scores)]
+        tables = [self._rows(rows) for rows in parts]
+        cells = sum(map(len, parts)) * max(self.target.n_classes, 1)
+        step = max(_REPORTED_CELLS // max(cells, 1), 1)
+        for start in range(0, n_candidates, step):
+            chosen = range(start, min(start + step, n_candidates))
+            coefficients = fit.coefficients[start : start + step]
+            predictions = [self._predict(fit.recipe, coefficients, *table) for table in tables]
+            yield FoldResult(fit.fold, chosen, *predictions)
+
+    def _rows(self, rows: np.ndarray) -> tuple[AnyArray, AnyArray, np.ndarray]:
+        part = self.data.take(rows)
+        if part.weight is None:
+            return part.X, part.y, np.ones(len(rows))
+        return namespace(part.X).where(part.weight[:, None] > 0, part.X, 0), part.y, part.weight
+
+    def _predict(
+        self, recipe: Recipe, coefficients: np.ndarray, X: AnyArray, y: AnyArray, weight: np.ndarray
+    ) -> Predictions:
+        flat = coefficients.reshape(-1, coefficients.shape[-1])
+        links, _ = predict_links(
+            recipe, flat, X, self.data.schema, allow_missing=self.options.impute
+        )
+        links = links.reshape(len(X), *coefficients.shape[:2]).transpose(1, 0, 2)
+        wanted = self.request.proba and self.target.n_classes
+        proba = self.target.family.probabilities(links) if wanted else None
+        truth = y if isinstance(links, jax.Array) else np.asarray(y)
+        return Predictions(truth, weight[None], self.target.decide(links), proba)
