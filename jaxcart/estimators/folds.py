@@ -79,13 +79,14 @@ def _split_rows(
     n_folds: int, strata: Any, present: Any, seed: np.ndarray, device: Any, name: str
 ) -> Folds:
     n_rows = len(strata)
-    _check_count(n_folds, n_rows if present is None else int(present.sum()), "rows", name)
+    _check_count(n_folds, n_rows if present is None else int(present.sum()), "samples", name)
     inputs = strata, present, seed
     if n_rows > _HOST_ROWS and getattr(device, "platform", None) == "gpu":
         with jax.enable_x64(True):
             assignment = _assign_rows_on_device(*jax.device_put(inputs, device), n_folds)
     else:
-        assignment = assign_rows(*jax.device_get(inputs), n_folds)
+        strata, present, seed = jax.device_get(inputs)
+        assignment = assign_rows(strata, present, seed, n_folds)
     return Folds(n_rows, n_folds, assignment)
 
 
@@ -130,8 +131,8 @@ def _seed(random_state: Any) -> np.ndarray:
 def _check_count(n_folds: int, n_units: int, units: str, name: str) -> None:
     if not 2 <= n_folds <= n_units:
         raise ValueError(
-            f"{name}={n_folds} cannot split {n_units} {units}: the number of folds "
-            f"must be at least 2 and at most the number of {units}."
+            f"{name}={n_folds} cannot split n_{units}={n_units}: the number of folds must be at "
+            f"least 2 and at most the number of {units}."
         )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxcart.core import metrics as core
 from jaxcart.core.predictions import Predictions
+from jaxcart.data import read_weights
 from jaxcart.display.tables import Block, Report, Title, format_numbers
 from jaxcart.metrics import inputs
 from jaxcart.metrics.catalog import score
@@ -161,7 +162,8 @@ def evaluate(
     _check_arguments(prediction, proba, threshold, task)
     truth = inputs.as_column(y, "y")
     n_rows = len(truth)
-    weight = inputs.read_weight(sample_weight, n_rows)
+    weight = read_weights(sample_weight, n_rows)
+    weight = np.ones(n_rows) if weight is None else weight
     kept = slice(None) if weight.all() else weight > 0
     truth, weight = truth.iloc[kept], weight[kept]
 
@@ -171,7 +173,7 @@ def evaluate(
     else:
         predicted = inputs.as_column(prediction, "prediction", n_rows).iloc[kept]
         if task == "regression" or (task is pos_label is None and _are_numbers(truth, predicted)):
-            numbers = inputs.read_numbers(truth, "y"), inputs.read_numbers(predicted, "prediction")
+            numbers = inputs.read_scores(truth, "y"), inputs.read_scores(predicted, "prediction")
             report = _scored(Predictions(numbers[0], weight, numbers[1]))
         else:
             report = _from_labels(truth, predicted, weight, pos_label)
@@ -181,7 +183,7 @@ def evaluate(
 def _check_arguments(prediction: Any, proba: Any, threshold: Any, task: Any) -> None:
     if (prediction is None) == (proba is None):
         raise ValueError("Give exactly one of prediction (classes or numbers) and proba.")
-    if not isinstance(threshold, Real) or np.isnan(threshold):
+    if not isinstance(threshold, Real) or np.isnan(float(threshold)):
         raise ValueError(f"threshold must be a probability, not {threshold!r}.")
     if np.isfinite(float(threshold)) and not 0 <= float(threshold) <= 1:  # A curve ends at ±inf.
         raise ValueError(f"threshold must be between 0 and 1, not {threshold}.")
@@ -211,7 +213,7 @@ def _are_numbers(truth: pd.Series, predicted: pd.Series) -> bool:
     kinds = truth.dtype.kind + predicted.dtype.kind
     if kinds[0] not in "biuf" or kinds[1] not in "iuf":
         return False
-    actual, guessed = inputs.read_numbers(truth, "y"), inputs.read_numbers(predicted, "prediction")
+    actual, guessed = inputs.read_scores(truth, "y"), inputs.read_scores(predicted, "prediction")
     if (actual != actual.round()).any():
         return True
     if (guessed != guessed.round()).any():
@@ -248,7 +250,7 @@ def _two_classes(classes: list[Any], pos_label: Any) -> tuple[list[Any], Any]:
 def _from_labels(
     truth: pd.Series, predicted: pd.Series, weight: np.ndarray, pos_label: Any
 ) -> Evaluation:
-    actual, guessed = inputs.read_labels(truth, "y"), inputs.read_labels(predicted, "prediction")
+    actual, guessed = inputs.code_labels(truth, "y"), inputs.code_labels(predicted, "prediction")
     classes = _find_classes(truth, actual.values, guessed.values)
     if len(classes) == 2 or pos_label is not None:
         classes, pos_label = _two_classes(classes, pos_label)
@@ -267,7 +269,7 @@ def _proba_table(proba: Any, n_rows: int) -> pd.DataFrame:
 
 
 def _read_proba(table: pd.DataFrame) -> np.ndarray:
-    proba = np.column_stack([inputs.read_numbers(column, "proba") for _, column in table.items()])
+    proba = np.column_stack([inputs.read_scores(column, "proba") for _, column in table.items()])
     is_bad = ((proba < 0) | (proba > 1 + 1e-6)).any(1)
     if proba.shape[1] > 1:
         is_bad |= abs(proba.sum(1) - 1) > 0.02  # Leaves room for rounded probabilities.
@@ -282,7 +284,7 @@ def _read_proba(table: pd.DataFrame) -> np.ndarray:
 def _from_proba(
     truth: pd.Series, table: pd.DataFrame, weight: np.ndarray, pos_label: Any, threshold: float
 ) -> Evaluation:
-    actual = inputs.read_labels(truth, "y")
+    actual = inputs.code_labels(truth, "y")
     classes, n_columns = _find_classes(truth, actual.values), table.shape[1]
     if n_columns > 1 and set(actual.values) <= set(table.columns):
         names = table.columns.tolist()

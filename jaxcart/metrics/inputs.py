@@ -1,4 +1,4 @@
-"""Labels, scores and weights as users have them, to checked NumPy arrays."""
+"""Labels and scores as users have them, to checked NumPy arrays."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -47,34 +47,19 @@ def refuse_missing(is_missing: np.ndarray, name: str, rows: pd.Index | None = No
         )
 
 
-def read_labels(column: pd.Series, name: str) -> Labels:
+def code_labels(column: pd.Series, name: str) -> Labels:
     """The labels of a column from `as_column`."""
     codes, values = pd.factorize(column)
     refuse_missing(codes < 0, name, column.index)
     return Labels(codes, values.tolist())
 
 
-def read_numbers(column: pd.Series, name: str) -> np.ndarray:
-    """The numbers of a column from `as_column`."""
+def read_scores(column: pd.Series, name: str) -> np.ndarray:
+    """The numbers of a column from `as_column`. They may be infinite."""
     refuse_missing(column.isna().to_numpy(), name, column.index)
     if not pd.api.types.is_numeric_dtype(column):
         raise ValueError(f"{name} must be numbers, but holds values such as {column.iloc[0]!r}.")
     return column.to_numpy(float)
-
-
-def read_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Weights that are finite, not negative and not all 0; ones if there are none."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weight = read_numbers(as_column(sample_weight, "sample_weight", n_rows), "sample_weight")
-    if (is_bad := (weight < 0) | np.isinf(weight)).any():
-        raise ValueError(
-            f"sample_weight is {weight[is_bad][0]} at row {np.argmax(is_bad)}. Weights must be "
-            "finite and not negative."
-        )
-    if not weight.any():
-        raise ValueError("sample_weight is zero for all rows. Give some row a positive weight.")
-    return weight
 
 
 def sorted_classes(*groups: Iterable[Any]) -> list[Any]:

@@ -152,7 +152,7 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     -------
     Roc
     """
-    labels = inputs.read_labels(inputs.as_column(y, "y"), "y")
+    labels = inputs.code_labels(inputs.as_column(y, "y"), "y")
     classes = inputs.sorted_classes(labels.values)
     if len(classes) == 1:
         raise ValueError(f"A ROC curve needs rows of two classes, but y is always {classes[0]!r}.")
@@ -163,7 +163,7 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     if np.shape(score)[1:] == (len(classes),):
         named = isinstance(score, pd.DataFrame) and set(score.columns) == set(classes)
         score = score[classes[positive]] if named else np.asarray(score)[:, positive]
-    values = inputs.read_numbers(inputs.as_column(score, "score", len(is_positive)), "score")
+    values = inputs.read_scores(inputs.as_column(score, "score", len(is_positive)), "score")
 
     levels, level = np.unique(values, return_inverse=True)
     counts = np.bincount(2 * level + is_positive, minlength=2 * len(levels))

@@ -172,7 +172,7 @@ def test_whole_numbers_are_classes_only_if_they_look_it():
         ({"prediction": [0.2, 0.7, 0.9]}, "pass them as proba"),
         ({"prediction": [0, 1, 1], "threshold": 0.2}, "give proba"),
         ({"prediction": [0, 1, 1], "pos_label": "yes"}, "not one of the classes"),
-        ({"prediction": [0, 1, 1], "sample_weight": [1, -1, 1]}, "at row 1"),
+        ({"prediction": [0, 1, 1], "sample_weight": [1, -1, 1]}, "negative in row 1"),
         ({"proba": [0.2, 1.5, 0.3]}, "at row 1"),
         ({"proba": [0.2, 0.5, 0.3], "threshold": 50}, "between 0 and 1"),
     ],

@@ -1,0 +1,206 @@
+"""From a user's ``scoring`` to numbers: for a batch's predictions, or for one fitted model."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from jaxcart.core.predictions import Predictions
+from jaxcart.data import read_numbers
+from jaxcart.metrics import catalog
+from jaxcart.metrics.catalog import METRICS
+from jaxcart.metrics.inputs import as_column, code_labels, sorted_classes
+from jaxcart.selection.sample import Sample, Task, formulas_of, read_sample
+
+# With two classes of which one is the number 1, scikit-learn takes that one for the positive.
+_POSITIVE_IS_ONE = {"precision", "recall", "f1", "average_precision"}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Metrics by key: names from the catalog, or callables ``scorer(model, X, y)``."""
+
+    scorers: Mapping[str, str | Callable[..., Any]]
+    several: bool = False  # Else the only key is "score", as in scikit-learn.
+    title: str = "score"  # What to call that one in tables.
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The keys that are scored from the catalog, with their names there."""
+        return {key: name for key, name in self.scorers.items() if isinstance(name, str)}
+
+    @property
+    def needs(self) -> set[str]:
+        return {METRICS[name].needs for name in self.names.values()}
+
+    def label(self, key: str) -> str:
+        return self.title if key == "score" else key
+
+    def goodness(self, key: str, scores: np.ndarray) -> np.ndarray:
+        """Scores turned so that higher is better."""
+        best = METRICS[self.names[key]].best if key in self.names else "highest"
+        return scores if best == "highest" else -scores if best == "lowest" else -abs(scores)
+
+    def of_predictions(self, predictions: Predictions, classes: list[Any]) -> dict[str, Any]:
+        """The catalog's metrics for a batch of models."""
+        scores = _score(predictions, list(self.names.values()), classes, len(classes))
+        return dict(zip(self.names, scores, strict=True))
+
+    def of_model(self, model: Any, rows: Sample, classes: list[Any]) -> dict[str, float]:
+        """Every metric of one fitted model. A scorer that returns a dict adds its own keys."""
+        if rows.weight is not None and not rows.weight.any():
+            return {}
+        known = self._from_catalog(model, rows.present(), classes) if self.names else {}
+        scores: dict[str, Any] = {}
+        for key, scorer in self.scorers.items():
+            value = known[key] if isinstance(scorer, str) else _call(scorer, model, rows)
+            scores |= value if isinstance(value, dict) else {key: value}
+        return {key: float(value) for key, value in scores.items()}
+
+    def _from_catalog(self, model: Any, rows: Sample, classes: list[Any]) -> dict[str, float]:
+        # Probabilities saturate, so two classes are ranked by the margin where there is one.
+        by_margin = len(classes) == 2 and hasattr(model, "decision_function")
+        methods: dict[str | None, dict[str, str]] = {}
+        for key, name in self.names.items():
+            ranking = "decision_function" if by_margin else "predict_proba"
+            method = {"proba": "predict_proba", "ranking": ranking}.get(METRICS[name].needs)
+            methods.setdefault(method, {})[key] = name
+        scores: dict[str, float] = {}
+        for method, names in methods.items():
+            predictions, seen = predict(model, rows, classes, method)
+            values = _score(predictions, list(names.values()), classes, len(seen))
+            scores.update(zip(names, values, strict=True))
+        return scores
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A metric of the catalog as a scikit-learn scorer, with its natural sign."""
+
+    name: str
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        rows = read_sample(X, y, sample_weight, formulas=formulas_of(estimator))
+        if rows.y is None:
+            raise ValueError("score requires y to be passed, unless the model has a formula.")
+        classes = np.asarray(estimator.classes_).tolist() if METRICS[self.name].for_classes else []
+        return Scoring({"score": self.name}).of_model(estimator, rows, classes)["score"]
+
+
+def own_score(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    """The scorer that asks the estimator."""
+    options = {} if sample_weight is None else {"sample_weight": sample_weight}
+    return estimator.score(X, y, **options)
+
+
+def resolve_scoring(scoring: Any, task: Task) -> Scoring:
+    """Check ``scoring``: a name, a callable, or a list or dict of them. None asks the estimator."""
+    if scoring is None or isinstance(scoring, str) or callable(scoring):
+        title = scoring if isinstance(scoring, str) else "score"
+        return Scoring({"score": _resolve_scorer(scoring, task)}, title=title)
+    if isinstance(scoring, list | tuple | set) and all(isinstance(name, str) for name in scoring):
+        scoring = {
+            name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
+        }
+    if not (isinstance(scoring, Mapping) and scoring):
+        raise ValueError(
+            "scoring must be a metric's name, a list of names, a scorer(estimator, X, y), or a "
+            f"dict of names and scorers, not {scoring!r}."
+        )
+    return Scoring({key: _resolve_scorer(value, task) for key, value in scoring.items()}, True)
+
+
+def positive_of(name: str, classes: list[Any]) -> int | None:
+    """The code of a metric's positive class; None unless there are two classes."""
+    if len(classes) != 2:
+        return None
+    return 0 if name in _POSITIVE_IS_ONE and classes[0] == 1 else 1
+
+
+def predict(
+    model: Any, rows: Sample, classes: list[Any], method: str | None = None
+) -> tuple[Predictions, list[Any]]:
+    """A fitted model's predictions, with ``proba`` from ``method``; no classes means numbers.
+
+    Also returns the classes that the codes refer to: those given, then any that are new.
+    """
+    weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight
+    live = None if weight.all() else weight > 0
+    predicted = as_column(model.predict(rows.X), "The prediction")
+    if not classes:
+        return Predictions(read_numbers(rows.y, live=live), weight, predicted.to_numpy(float)), []
+
+    column = as_column(rows.y, "y")
+    if live is not None:  # The label of an absent row may be anything, also missing.
+        column = column.astype(object).where(live, classes[0])
+    actual, guessed = code_labels(column, "y"), code_labels(predicted, "The prediction")
+    occurring = sorted_classes(classes, actual.values, guessed.values)
+    seen = list(dict.fromkeys([*classes, *occurring]))
+    proba = None if method is None else _class_scores(model, rows.X, method, seen)
+    return Predictions(actual.among(seen), weight, guessed.among(seen), proba), seen
+
+
+def _class_scores(model: Any, X: Any, method: str, classes: list[Any]) -> np.ndarray:
+    """One column for each class, with 0 for those that the model has not seen."""
+    if not hasattr(model, method):
+        raise ValueError(
+            f"{type(model).__name__} has no {method}, which this scoring needs. Choose a metric "
+            "of predicted classes, such as 'accuracy'."
+        )
+    values = np.asarray(getattr(model, method)(X), float)
+    position = {label: code for code, label in enumerate(classes)}
+    columns = [position.get(label, -1) for label in np.asarray(model.classes_).tolist()]
+    scores = np.zeros((len(values), len(classes) + 1))
+    scores[:, columns] = np.c_[-values, values] if values.ndim == 1 else values
+    return scores[:, :-1]
+
+
+def _score(predictions: Predictions, names: list[str], classes: list[Any], n_seen: int) -> Any:
+    return catalog.score(predictions, names, n_seen, [positive_of(name, classes) for name in names])
+
+
+def _resolve_scorer(scorer: Any, task: Task) -> str | Callable[..., Any]:
+    if scorer is None:
+        return own_score
+    if callable(scorer):
+        if inspect.isfunction(scorer) and str(scorer.__module__).startswith("sklearn.metrics"):
+            raise ValueError(
+                f"scoring got the metric function {scorer.__name__}, but needs a name or a "
+                "scorer(estimator, X, y). Wrap it in sklearn.metrics.make_scorer."
+            )
+        return scorer
+    if not isinstance(scorer, str):
+        raise ValueError(f"A scorer must be a metric's name or a callable, not {scorer!r}.")
+    if scorer in METRICS:
+        wanted = "classification" if METRICS[scorer].for_classes else "regression"
+        if task == wanted:
+            return scorer
+        if scorer not in get_scorer_names() or task == "regression":
+            raise ValueError(
+                f"scoring={scorer!r} is for {wanted} of one target, but this is "
+                f"{task or 'neither, or y is missing'}. Choose another metric or estimator."
+            )
+    if scorer in get_scorer_names():
+        return get_scorer(scorer)
+    close = difflib.get_close_matches(scorer, [*METRICS, *get_scorer_names()], 3, 0.5)
+    raise ValueError(
+        f"There is no metric {scorer!r}. "
+        + (f"Did you mean one of {close}?" if close else f"Some that exist: {list(METRICS)[:19]}.")
+    )
+
+
+def _call(scorer: Callable[..., Any], model: Any, rows: Sample) -> Any:
+    target = [] if rows.y is None else [rows.y]
+    if rows.weight is None:
+        return scorer(model, rows.X, *target)
+    function = getattr(scorer, "_score_func", scorer)  # What make_scorer wraps.
+    if "sample_weight" in inspect.signature(function).parameters:
+        return scorer(model, rows.X, *target, sample_weight=rows.weight)
+    warnings.warn(f"The scorer {scorer} takes no sample_weight, so it is unweighted.", stacklevel=1)
+    rows = rows.present()
+    return scorer(model, rows.X, *([] if rows.y is None else [rows.y]))

@@ -1,0 +1,316 @@
+"""`GridSearchCV`: scikit-learn's grid search, with all folds and candidates in batches."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import model_selection
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcart.core.folds import Folds
+from jaxcart.estimators.base import check_choice, is_fitted_name
+from jaxcart.estimators.batch import Options
+from jaxcart.progress import progress_bar
+from jaxcart.selection.choice import choose
+from jaxcart.selection.grid import Grid, Settings
+from jaxcart.selection.sample import formulas_of, grid_formulas, read_sample
+from jaxcart.selection.scores import Scores, summarize
+from jaxcart.selection.scoring import Scorer, resolve_scoring
+
+_TASKS: dict[Any, Any] = {"classifier": "classification", "regressor": "regression"}
+_TIDY_COLUMNS = "metric", "mean", "std_error", "n"
+
+
+class GridSearchCV(model_selection.GridSearchCV):
+    """Try every combination of options by cross-validation, and refit the best (caret's ``train``).
+
+    jaxcart's estimators fit all folds and candidates in batches. Any other estimator, and any
+    custom scorer, is fitted one fold at a time, with the same results.
+
+    Parameters
+    ----------
+    estimator : estimator
+    param_grid : dict, or list of dicts
+        The values to try for each option.
+    cv : int, splitter or list of (train, test) row numbers, default=10
+        An integer gives shuffled folds, stratified for classifiers, that keep ``groups`` whole.
+    scoring : str, list of str, callable or dict, optional
+        By default the estimator's ``score``. Plain names such as ``"rmse"`` keep their natural
+        sign, and the search knows which way is better.
+    select : {"best", "one_se"}, default="best"
+        The best mean score, with ties going to the simplest model; or the simplest model within
+        one standard error of the best.
+    refit : bool, str or callable, default=True
+        Whether to fit the chosen candidate to all rows. Of several metrics the first decides,
+        unless this names another. A callable picks an index from ``cv_results_``.
+    random_state : int, RandomState or None, default=0
+        Shuffles an integer ``cv``.
+    n_jobs, pre_dispatch : optional
+        As in scikit-learn, for fits that are not batched.
+    verbose : int, default=0
+        Above 0, print the size of the search.
+    error_score : float or "raise", default=nan
+        The score of a fit that fails. Such a candidate is never chosen.
+    return_train_score : bool, default=False
+    progress : bool, default=True
+        Show a bar after two seconds, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    results_ : DataFrame
+        For each candidate and ``metric``: its options, ``mean``, ``std_error``, and ``n``, the
+        number of folds on which the score is defined.
+    cv_results_ : dict
+        As in scikit-learn. The fits of a batch share its time equally.
+    best_estimator_, best_params_, best_score_, best_index_
+        The chosen candidate.
+    folds_ : Folds
+        The folds, which can be passed as another ``cv``.
+    metrics_ : dict
+        The name of each metric, by its key in ``cv_results_``.
+    refit_metric_ : str
+        The key of the metric that decides.
+    n_splits_, multimetric_, refit_time_, scorer_
+        As in scikit-learn.
+    """
+
+    cv_results_: dict[str, Any]
+    folds_: Folds
+    metrics_: dict[str, str]
+    refit_metric_: str
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        cv: Any = 10,
+        scoring: Any = None,
+        select: str = "best",
+        refit: Any = True,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        pre_dispatch: Any = "2*n_jobs",
+        error_score: Any = np.nan,
+        return_train_score: bool = False,
+        progress: bool = True,
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_grid,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.select = select
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Run the search. If it fails or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : table or array of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,), optional
+            Read from ``X`` if the estimator has a formula.
+        groups : array-like of shape (n_rows,), optional
+            Rows that must be held out together.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights the fits (of a pipeline, its last step) and the scores.
+        **fit_params
+            Passed to the estimator's ``fit``, by fold if they have a value for each row.
+
+        Returns
+        -------
+        self
+        """
+        grid = self._grid(X, y, groups, sample_weight, fit_params)
+        n_candidates, n_folds = len(grid.candidates), len(grid.folds)
+        if not callable(self.scoring):  # Else its keys are known only once it has been called.
+            self._deciding_key(list(grid.scoring.scorers))
+        if self.verbose:
+            print(
+                f"Fitting {n_folds} folds for each of {n_candidates} candidates, totalling "
+                f"{n_folds * n_candidates} fits"
+            )
+        with progress_bar(n_candidates * n_folds, "Searching", enabled=self.progress) as advance:
+            fitted = self._conclude(grid, grid.run(advance))
+        kept = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
+        self.__dict__ = kept | fitted
+        return self
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The deciding metric of ``best_estimator_`` on some rows, with its natural sign."""
+        check_is_fitted(self)
+        if not hasattr(self, "best_estimator_"):
+            raise AttributeError("score needs best_estimator_. Search with refit=True.")
+        model = self.best_estimator_
+        rows = read_sample(X, y, sample_weight, formulas=formulas_of(model))
+        task = rows.task(model)
+        classes = np.asarray(model.classes_).tolist() if task == "classification" else []
+        return resolve_scoring(self.scoring, task).of_model(model, rows, classes)[
+            self.refit_metric_
+        ]
+
+    @property
+    def scorer_(self) -> Any:
+        """The scorer, or a dict of several."""
+        check_is_fitted(self)
+        task = self.__sklearn_tags__().estimator_type
+        scoring = resolve_scoring(self.scoring, _TASKS.get(task))
+        scorers = {**scoring.scorers, **{key: Scorer(name) for key, name in scoring.names.items()}}
+        return scorers if scoring.several else scorers["score"]
+
+    @property
+    def results_(self) -> pd.DataFrame:
+        """One row for each metric and candidate."""
+        check_is_fitted(self)
+        results, parts = self.cv_results_, []
+        options = pd.DataFrame(results["params"], dtype=object).infer_objects()
+        options = options.rename(columns={name: f"param_{name}" for name in _TIDY_COLUMNS})
+        for key, name in self.metrics_.items():
+            by_fold = [results[f"split{fold}_test_{key}"] for fold in range(self.n_splits_)]
+            parts.append(options.assign(metric=name, **summarize(np.column_stack(by_fold))))
+        return pd.concat(parts, ignore_index=True)
+
+    def _grid(self, X: Any, y: Any, groups: Any, weight: Any, fit_params: Options) -> Grid:
+        check_choice("select", self.select, ("best", "one_se"))
+        if not hasattr(self.estimator, "fit") or isinstance(self.estimator, type):
+            raise TypeError(
+                f"estimator must be an instance such as CARTClassifier(), not {self.estimator!r}."
+            )
+        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        if not candidates:
+            raise ValueError("param_grid has no candidates. Give a dict such as {'cp': [0.01]}.")
+        formulas = grid_formulas(self.estimator, candidates)
+        return Grid(
+            self.estimator,
+            candidates,
+            read_sample(X, y, weight, groups, formulas=formulas, fit_params=fit_params),
+            cv=self.cv,
+            scoring=self.scoring,
+            random_state=self.random_state,
+            settings=Settings(
+                train_scores=self.return_train_score,
+                refit=bool(self.refit),
+                error_score=self.error_score,
+                n_jobs=self.n_jobs,
+                pre_dispatch=self.pre_dispatch,
+            ),
+        )
+
+    def _deciding_key(self, keys: list[str]) -> str:
+        if not isinstance(self.refit, str) or keys == ["score"]:
+            return keys[0]
+        if self.refit not in keys:
+            raise ValueError(f"refit={self.refit!r} must be True, False or one of {keys}.")
+        return self.refit
+
+    def _conclude(self, grid: Grid, scores: Scores) -> dict[str, Any]:
+        """The fitted attributes."""
+        several = list(scores.test) != ["score"] or grid.scoring.several
+        metrics = {key: grid.scoring.label(key) for key in scores.test}
+        key, results = self._deciding_key(list(scores.test)), _cv_results(grid, scores)
+        fitted = {
+            "cv_results_": results,
+            "folds_": grid.folds,
+            "n_splits_": len(grid.folds),
+            "multimetric_": several,
+            "metrics_": metrics,
+            "refit_metric_": key,
+        }
+        best: int | None
+        if callable(self.refit):
+            best = _checked_index(self.refit(results), len(grid.candidates))
+        elif (best := self._choose(grid, scores, key, metrics[key])) is None:
+            return fitted
+        fitted["best_index_"], fitted["best_params_"] = best, grid.candidates[best]
+        fitted["best_score_"] = float(summarize(scores.test[key][best])["mean"])
+        if self.refit:
+            start = time.perf_counter()
+            model = fitted["best_estimator_"] = grid.refit(best)
+            fitted["refit_time_"] = time.perf_counter() - start
+            if hasattr(model, "feature_names_in_"):
+                fitted["feature_names_in_"] = model.feature_names_in_
+        return fitted
+
+    def _choose(self, grid: Grid, scores: Scores, key: str, name: str) -> int | None:
+        table = np.where(scores.failed, np.nan, scores.test[key])
+        goodness, one_se = partial(grid.scoring.goodness, key), self.select == "one_se"
+        best = choose(table, goodness, self.estimator, grid.candidates, one_se=one_se)
+        undefined = ~np.isfinite(table) & ~scores.failed
+        cause = f"{name} is undefined in {undefined.sum()} of {undefined.size} fits"
+        if best is None and self.refit:
+            raise ValueError(
+                f"No candidate can be chosen, since each has an undefined or failed fold: {cause}, "
+                f"and {scores.failed.sum()} failed. Use larger folds or another scoring."
+            )
+        if undefined.any():
+            warnings.warn(
+                f"{cause}. Folds where it is undefined for all are left out; a candidate with any "
+                "other undefined fold is not chosen.",
+                UndefinedMetricWarning,
+                stacklevel=4,
+            )
+        return best
+
+
+def _checked_index(index: Any, n_candidates: int) -> int:
+    if not (isinstance(index, Integral) and 0 <= int(index) < n_candidates):
+        raise ValueError(f"refit must return an index below {n_candidates}, but gave {index!r}.")
+    return int(index)
+
+
+def _cv_results(grid: Grid, scores: Scores) -> dict[str, Any]:
+    """scikit-learn's table of results."""
+    results: dict[str, Any] = {}
+
+    def store(name: str, table: np.ndarray, *, by_fold: bool) -> None:
+        if by_fold:
+            results.update((f"split{fold}_{name}", column) for fold, column in enumerate(table.T))
+        with np.errstate(invalid="ignore"):
+            results[f"mean_{name}"], results[f"std_{name}"] = table.mean(1), table.std(1)
+
+    store("fit_time", scores.fit_seconds, by_fold=False)
+    store("score_time", scores.score_seconds, by_fold=False)
+    results.update(_option_columns(grid.candidates), params=grid.candidates)
+    for key, table in scores.test.items():
+        store(f"test_{key}", table, by_fold=True)
+        badness = -grid.scoring.goodness(key, results[f"mean_test_{key}"])  # NaN sorts last.
+        results[f"rank_test_{key}"] = np.sort(badness).searchsorted(badness).astype(np.int32) + 1
+        if key in scores.train:
+            store(f"train_{key}", scores.train[key], by_fold=True)
+    return results
+
+
+def _option_columns(candidates: Sequence[Options]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each option's values, masked for the candidates that do not set it."""
+    for name in dict.fromkeys(name for options in candidates for name in options):
+        is_set = np.array([name in options for options in candidates])
+        values = [options[name] for options in candidates if name in options]
+        numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
+        given = np.array(values) if numeric else np.fromiter(values, object, len(values))
+        column = np.zeros(len(candidates), given.dtype)
+        column[is_set] = given
+        yield f"param_{name}", np.ma.MaskedArray(column, ~is_set)
