@@ -45,13 +45,13 @@ class Folds:
     def __repr__(self) -> str:
         return f"Folds(n_rows={self.n_rows}, n_folds={self.n_folds})"
 
-    def train(self, fold: int) -> np.ndarray:
+    def train(self, fold: int | np.integer) -> np.ndarray:
         """The rows that a fold trains on."""
         if self.assignment is None:
             return self.pairs[fold][0]
         return np.flatnonzero(np.asarray(self.assignment) != fold)
 
-    def test(self, fold: int) -> np.ndarray:
+    def test(self, fold: int | np.integer) -> np.ndarray:
         """The rows that a fold holds out."""
         if self.assignment is None:
             return self.pairs[fold][1]

@@ -206,13 +206,13 @@ def _assess(
     advance: Callable[[int], object],
 ) -> _Entry:
     grid = Grid(model, [{}], train, cv=folds, scoring=scoring, random_state=0, settings=Settings())
-    start = time.perf_counter()
+    by_fold = {key: table[0] for key, table in grid.run(advance).test.items()}
+    start = time.perf_counter()  # After the folds, which have done most of the compiling.
     fitted = train.fit(clone(model))
     seconds = time.perf_counter() - start
     advance(1)
     on_train = grid.scoring.of_model(fitted, train, classes)
     on_test = {} if test is None else grid.scoring.of_model(fitted, test, classes)
-    by_fold = {key: table[0] for key, table in grid.run(advance).test.items()}
     predicted = as_column(fitted.predict(train.present().X), "y").unique() if classes else []
     only_class = list(predicted) if len(predicted) == 1 < len(classes) else []
     return _Entry(fitted, seconds, on_train, by_fold, on_test, only_class)

@@ -58,11 +58,11 @@ class Grid:
         self._finish: Callable[[Options], Any] | None = None
 
         ours = _can_batch(estimator) and not sample.fit_params
-        first = configure(estimator, candidates[0])
+        first = (_variant if ours else configure)(estimator, candidates[0])
         self.task = sample.task(first)
         codes = classes = device = None
         if ours:
-            _refuse_unknown_options(first, candidates)
+            _refuse_unknown_options(estimator, candidates)
             data = self._read(candidates[0])
             codes, classes = None if data.classes is None else data.y, data.classes
             device = resolve_device(first.device, data.X)
@@ -239,10 +239,11 @@ def _variant(estimator: Any, options: Options) -> Any:
 
 
 def _refuse_unknown_options(estimator: Any, candidates: Sequence[Options]) -> None:
-    if unknown := set().union(*candidates) - set(vars(estimator)):
+    known = {name for name in vars(estimator) if name == name.strip("_")}
+    if unknown := set().union(*candidates) - known:
         raise ValueError(
             f"Invalid parameter {min(unknown)!r} for {type(estimator).__name__}. Valid parameters "
-            f"are: {sorted(vars(estimator))}."
+            f"are: {sorted(known)}."
         )
 
 
