@@ -1,1 +1,23 @@
 """CART trees and linear models as jitted, batched JAX operations."""
+
+from jaxcart import datasets
+from jaxcart.estimators.linear import LinearRegression, LogisticRegression
+from jaxcart.estimators.trees.cart import CARTClassifier, CARTRegressor
+from jaxcart.metrics import evaluate, roc
+from jaxcart.selection import GridSearchCV, compare, cross_validate
+from jaxcart.storage import load, save
+
+__all__ = [
+    "CARTClassifier",
+    "CARTRegressor",
+    "GridSearchCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "compare",
+    "cross_validate",
+    "datasets",
+    "evaluate",
+    "load",
+    "roc",
+    "save",
+]

@@ -48,4 +48,4 @@ def pytree(cls: Class) -> Class:
 
     Its fields are not checked at run time, since JAX rebuilds pytrees with abstract leaves.
     """
-    return jax.tree_util.register_dataclass(no_type_check(dataclass(frozen=True)(cls)))
+    return jax.tree_util.register_dataclass(no_type_check(dataclass(frozen=True, eq=False)(cls)))

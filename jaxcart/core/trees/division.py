@@ -1,0 +1,81 @@
+"""Dividing the rows of a block of nodes between their children.
+
+The list of rows has two halves. A node's span lies in one, and its children take the same places
+in the other: left rows from the front and right rows from the back. Rows that the primary split
+cannot route wait at the same places in a third part, and then close the gap.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int32
+
+from jaxcart.core.arrays import pytree
+from jaxcart.core.trees.binning import Binned
+from jaxcart.core.trees.indexing import take
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Reader, Rules, fallback_side, side
+from jaxcart.core.trees.schedule import Schedule
+from jaxcart.core.trees.spans import SideOf, Spans, distribute
+
+
+@pytree
+class Division:
+    listed: Int32[Array, " entries"]
+    left: Spans
+    right: Spans
+    unrouted: Spans
+
+
+@dataclass(frozen=True)
+class Divider:
+    binned: Binned
+    schedule: Schedule
+    n_entries: int
+
+    def make_room(self, rows: jax.Array) -> jax.Array:
+        return jnp.pad(rows.ravel(), (0, self.n_entries * (1 + self.binned.layout.has_missing)))
+
+    def by_primary(self, listed: jax.Array, spans: Spans, rules: Rules) -> Division:
+        def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:
+            return side(rules, (slot,), self._reader(rules, rows))
+
+        start, nothing = (
+            (spans.start + self.n_entries) % (2 * self.n_entries),
+            jnp.zeros_like(spans.size),
+        )
+        waiting = spans.start % self.n_entries + 2 * self.n_entries
+        empty = Division(
+            listed, *(Spans(at, nothing) for at in (start, start + spans.size, waiting))
+        )
+        return self._extend(empty, spans, side_of, keep_unrouted=self.binned.layout.has_missing)
+
+    def by_fallback(self, division: Division, surrogates: Rules, majority: jax.Array) -> Division:
+        def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:
+            return fallback_side(surrogates, majority, slot, self._reader(surrogates, rows), rows)
+
+        return self._extend(division, division.unrouted, side_of, keep_unrouted=False)
+
+    def _extend(
+        self, division: Division, spans: Spans, side_of: SideOf, *, keep_unrouted: bool
+    ) -> Division:
+        left, right, unrouted = division.left, division.right, division.unrouted
+        cursors = {LEFT: (left.start + left.size, 1), RIGHT: (right.start - 1, -1)}
+        if keep_unrouted:
+            cursors[NO_SIDE] = unrouted.start, 1
+        listed, moved = distribute(division.listed, spans, side_of, cursors, self.schedule)
+        return Division(
+            listed,
+            Spans(left.start, left.size + moved[LEFT]),
+            Spans(right.start - moved[RIGHT], right.size + moved[RIGHT]),
+            Spans(unrouted.start, moved.get(NO_SIDE, unrouted.size)),
+        )
+
+    def _reader(self, rules: Rules, rows: jax.Array) -> Reader:
+        layout = self.binned.layout
+
+        def read(index: tuple, feature: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+            bins = self.binned.codes(rows, take(layout.columns, feature)) - layout.has_missing
+            return bins <= take(rules.cut, *index), bins, bins < 0
+
+        return read

@@ -1,0 +1,353 @@
+"""The one grower. A tree, the trees of all folds and a forest differ only in their lists of rows.
+
+All trees of a batch share one queue of nodes. Each step takes a block of them, builds their
+histograms, scores every candidate split, and divides their rows between their children.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int32, UInt32
+
+from jaxcart.core.arrays import AnyArray, pytree, require_x64, static
+from jaxcart.core.trees.binning import Binned
+from jaxcart.core.trees.division import Divider, Division
+from jaxcart.core.trees.frontier import NO_TICKET, KeptTables, Queue, Waiting
+from jaxcart.core.trees.histogram import histogram
+from jaxcart.core.trees.indexing import (
+    DROP,
+    NOWHERE,
+    count_before,
+    put_each,
+    select,
+    subtract,
+    take,
+    take_each,
+)
+from jaxcart.core.trees.lanes import Features, best_rules, choose_features, first_best, mix
+from jaxcart.core.trees.objective import TIE, Objective
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
+from jaxcart.core.trees.schedule import Schedule
+from jaxcart.core.trees.spans import Spans, join, sum_spans, zero_sums
+from jaxcart.core.trees.splits import Candidates, SplitSearch
+from jaxcart.core.trees.surrogates import SurrogateSearch
+from jaxcart.core.trees.target import Stats, Sums, Target
+from jaxcart.core.trees.tree import LEAF, Nodes, Splits, Trees
+
+
+@pytree
+class Samples:
+    """The training rows of each tree: the first `size` of its list, which may repeat rows."""
+
+    rows: Int32[AnyArray, "trees entries"]
+    size: Int32[AnyArray, " trees"]
+
+    @property
+    def spans(self) -> Spans:
+        return Spans(
+            lax.iota(jnp.int32, len(self.size)) * self.rows.shape[1], jnp.asarray(self.size)
+        )
+
+
+@pytree
+class Controls:
+    """When to stop, and what to record. Only the static fields change the compiled program."""
+
+    min_split: Int32[AnyArray, ""]
+    min_leaf: Int32[AnyArray, ""]
+    max_depth: Int32[AnyArray, ""]
+    alpha: Float[AnyArray, " trees"]  # What a split must save in risk; -inf to grow them all.
+    seed: UInt32[AnyArray, " trees"]
+    # Otherwise surrogates are found only where some row of the table could need them.
+    all_surrogates: Bool[AnyArray, " trees"]
+    surrogates_ignore_missing: Bool[AnyArray, ""]
+    max_surrogates: int = static()
+    use_surrogate: int = static()
+    max_competitors: int = static()
+    draws: int | None = static()
+
+
+@pytree
+class State:
+    trees: Trees
+    queue: Queue
+    kept: KeptTables | None
+    listed: Int32[Array, " entries"]
+    is_complete: Bool[Array, ""]
+
+
+@partial(jax.jit, static_argnames="schedule")
+def sum_roots(target: Target, samples: Samples, schedule: Schedule) -> Sums:
+    """[trees, classes] for each channel."""
+    require_x64()
+    return sum_spans(target, samples.rows.ravel(), samples.spans, schedule)
+
+
+@partial(jax.jit, static_argnames="schedule")
+def grow(
+    binned: Binned,
+    target: Target,
+    samples: Samples,
+    root_sums: Sums,
+    objective: Objective,
+    controls: Controls,
+    schedule: Schedule,
+) -> tuple[Trees, Bool[Array, ""]]:
+    """Grow a tree on each sample. Also return whether they all fit in `schedule.max_splits`."""
+    require_x64()
+    grower = Grower(binned, target, objective, controls, schedule, samples.rows.size)
+    state = grower.plant(samples, root_sums)
+    state = lax.while_loop(
+        lambda s: s.is_complete & (s.queue.head < s.queue.tail), grower.step, state
+    )
+    return state.trees, state.is_complete
+
+
+@dataclass(frozen=True)
+class Grower:
+    binned: Binned
+    target: Target
+    objective: Objective
+    controls: Controls
+    schedule: Schedule
+    n_entries: int
+
+    @property
+    def divider(self) -> Divider:
+        return Divider(self.binned, self.schedule, self.n_entries)
+
+    def plant(self, samples: Samples, sums: Sums) -> State:
+        controls, n_roots, n_splits = self.controls, len(samples.size), self.schedule.max_splits
+        number, spans = lax.iota(jnp.int32, n_roots), samples.spans
+        zero, no_ticket = jnp.zeros_like(number), jnp.full_like(number, NO_TICKET)
+        unlimited = jnp.full(n_roots, jnp.inf)
+        roots = Waiting(
+            number, number, zero, controls.seed, spans, sums, unlimited, no_ticket, zero, spans
+        )
+        roots, is_open = self._open(roots)
+
+        def padded(arrays: Any, size: int) -> Any:
+            return jax.tree.map(
+                lambda a: jnp.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), arrays
+            )
+
+        words = self.binned.layout.level_words
+        splits = Splits(
+            jnp.zeros(n_splits, jnp.int32),
+            jnp.zeros(n_splits),
+            jnp.zeros(n_splits, jnp.int8),
+            empty_rules((n_splits,), words),
+            empty_rules((n_splits, controls.max_surrogates), words),
+            empty_rules((n_splits, controls.max_competitors), words),
+        )
+        nodes = padded(self._describe(roots), n_roots + 2 * n_splits)
+        trees = Trees(nodes, splits, jnp.int32(0), n_roots, controls.use_surrogate > 0)
+        ring = jax.tree.map(lambda a: jnp.zeros((n_roots + n_splits, *a.shape[1:]), a.dtype), roots)
+        queue = Queue(ring, jnp.int32(0), jnp.int32(0)).push(roots, is_open)
+        kept = None
+        if size := self.schedule.kept_tables:
+            shape = size, self.target.encoding.n_classes, int(self.binned.layout.offsets[-1])
+            kept = KeptTables(zero_sums(self.target.first(2), *shape), jnp.int32(0), jnp.int32(0))
+        return State(trees, queue, kept, self.divider.make_room(samples.rows), jnp.array(True))
+
+    def step(self, state: State) -> State:
+        queue, block, real = state.queue.pop(self.schedule.block)
+        features = choose_features(self.binned, self.controls.draws, block.key)
+        kept, tables = self._histograms(state, block, features)
+
+        objective = self.objective.of(block.root[:, None])
+        search = SplitSearch(objective, self.target.encoding, self.controls.min_leaf, self.schedule)
+        candidates = search.run(features, tables)
+        gain, lane = first_best(candidates.rules.score.T)
+        best = take_each(candidates, lax.iota(jnp.int32, len(lane)), lane)
+        number = state.trees.n_splits + count_before(real & (gain > 0))
+        is_split = real & (gain > 0) & (number < self.schedule.max_splits)
+        block = replace(block, spans=block.spans.only(is_split))
+
+        division, majority, surrogates = self._divide(
+            state.listed, block, best, lane, features, tables
+        )
+        left, right = self._children(block, best, division, state.trees.left_child(number))
+        stats = (self._stats(nodes) for nodes in (block, left, right))
+        splits = Splits(
+            block.node,
+            self.objective.of(block.root).risk_drop(*stats),
+            majority,
+            best.rules,
+            surrogates,
+            best_rules(candidates.rules, lane, self.controls.max_competitors),
+        )
+        children, is_open = self._open(_interleave(left, right))
+        is_real_child = jnp.repeat(is_split, 2)
+        is_open &= is_real_child
+        if kept is not None:
+            kept, children = self._keep_tables(kept, tables, children, is_open)
+
+        trees = state.trees
+        nodes = put_each(
+            trees.nodes, jnp.where(is_real_child, children.node, NOWHERE), self._describe(children)
+        )
+        trees = replace(
+            trees,
+            nodes=replace(
+                nodes,
+                split=nodes.split.at[jnp.where(is_split, block.node, NOWHERE)].set(number, **DROP),
+            ),
+            splits=put_each(trees.splits, jnp.where(is_split, number, NOWHERE), splits),
+            n_splits=trees.n_splits + is_split.sum(dtype=jnp.int32),
+        )
+        all_fit = (is_split == real & (gain > 0)).all()
+        return State(trees, queue.push(children, is_open), kept, division.listed, all_fit)
+
+    def _histograms(
+        self, state: State, block: Waiting, features: Features
+    ) -> tuple[KeptTables | None, Sums]:
+        if state.kept is None:
+            return None, self._count(self.target.first(2), state.listed, block.spans, features)
+        spans, source = state.kept.to_count(block)
+        counted = self._count(self.target.first(2), state.listed, spans, features)
+        return state.kept.redeem(block, take_each(counted, source))
+
+    def _count(self, target: Target, listed: jax.Array, spans: Spans, features: Features) -> Sums:
+        return histogram(
+            self.binned, target, listed, spans, self.schedule, features.drawn, features.draws
+        )
+
+    def _divide(
+        self,
+        listed: jax.Array,
+        block: Waiting,
+        best: Candidates,
+        lane: jax.Array,
+        features: Features,
+        tables: Sums,
+    ) -> tuple[Division, jax.Array, Rules]:
+        """Send each row to a child; also return the majority sides and the surrogates."""
+        controls = self.controls
+        majority = jnp.where(best.left_weight * (1 + TIE) >= best.right_weight, LEFT, RIGHT)
+        majority = jnp.where(controls.use_surrogate == 2, majority, NO_SIDE).astype(jnp.int8)
+        division = self.divider.by_primary(listed, block.spans, best.rules)
+        surrogates = empty_rules(
+            (len(lane), controls.max_surrogates), self.binned.layout.level_words
+        )
+        if controls.max_surrogates:
+            wanted = take(controls.all_surrogates, block.root) | self.binned.may_fail(best.rules)
+            wanted &= block.spans.size > 0
+            find = partial(self._surrogates, division, block, best, lane, wanted, features, tables)
+            surrogates = lax.cond(wanted.any(), find, lambda: surrogates)
+        if self.binned.layout.has_missing and controls.use_surrogate:
+            division = self.divider.by_fallback(division, surrogates, majority)
+        return division, majority, surrogates
+
+    def _surrogates(
+        self,
+        division: Division,
+        block: Waiting,
+        best: Candidates,
+        lane: jax.Array,
+        wanted: jax.Array,
+        features: Features,
+        tables: Sums,
+    ) -> Rules:
+        target = self.target.first(1)
+        whole = routed = tables[: 1 + len(target.limbs)]
+        spans = select(best.left_is_smaller, division.left, division.right).only(wanted)
+        if self.binned.layout.has_missing:
+            both = self._count(
+                target, division.listed, join(spans, division.unrouted.only(wanted)), features
+            )
+            smaller, unrouted = zip(*(jnp.split(table, 2) for table in both), strict=True)
+            routed = subtract(whole, unrouted)
+        else:
+            smaller = self._count(target, division.listed, spans, features)
+        left = select(best.left_is_smaller, smaller, subtract(routed, smaller))
+        search = SurrogateSearch(
+            self.objective.of(block.root[:, None]),
+            target.encoding,
+            self.schedule,
+            (best.left_weight[:, None], best.right_weight[:, None]),
+            jnp.asarray(self.controls.surrogates_ignore_missing),
+        )
+        rules = search.run(features, left, subtract(routed, left), whole)
+        rules = replace(rules, score=jnp.where(wanted[:, None], rules.score, 0))
+        return best_rules(rules, lane, self.controls.max_surrogates)
+
+    def _children(
+        self, block: Waiting, best: Candidates, division: Division, left_node: jax.Array
+    ) -> tuple[Waiting, Waiting]:
+        spans = division.left, division.right
+        if self.binned.layout.has_missing:
+            both = sum_spans(self.target, division.listed, join(*spans), self.schedule)
+            left, right = zip(*(jnp.split(channel, 2) for channel in both), strict=True)
+        else:
+            smaller = sum_spans(
+                self.target, division.listed, select(best.left_is_smaller, *spans), self.schedule
+            )
+            left = select(best.left_is_smaller, smaller, subtract(block.sums, smaller))
+            right = subtract(block.sums, left)
+
+        def child(side: int, sums: Sums) -> Waiting:
+            return Waiting(
+                node=left_node + side,
+                root=block.root,
+                depth=block.depth + 1,
+                key=mix(block.key + (side + 1) * 0x3C6EF372),
+                spans=spans[side],
+                sums=sums,
+                budget=block.budget - take(self.controls.alpha, block.root),
+                ticket=jnp.full_like(left_node, NO_TICKET),
+                sibling=left_node + 1 - side,
+                sibling_spans=spans[1 - side],
+            )
+
+        return child(0, left), child(1, right)
+
+    def _open(self, nodes: Waiting) -> tuple[Waiting, jax.Array]:
+        """Which nodes to search: not those whose subtrees could never pay for their splits."""
+        controls, stats = self.controls, self._stats(nodes)
+        budget = jnp.minimum(nodes.budget, self.objective.of(nodes.root).most_to_gain(stats))
+        is_large = stats.rows >= jnp.maximum(controls.min_split, 2 * controls.min_leaf)
+        is_open = (
+            is_large
+            & (nodes.depth < controls.max_depth)
+            & (budget > take(controls.alpha, nodes.root))
+        )
+        return replace(nodes, budget=budget), is_open
+
+    def _keep_tables(
+        self, kept: KeptTables, tables: Sums, children: Waiting, is_open: jax.Array
+    ) -> tuple[KeptTables, Waiting]:
+        rows = self._stats(children).rows.reshape(-1, 2)
+        right_is_larger = rows[:, 1] >= rows[:, 0]
+        subtracts = is_open & jnp.stack([~right_is_larger, right_is_larger], 1).ravel()
+        wanted = subtracts.reshape(-1, 2).any(1) & (rows.max(1) >= self.schedule.rows_worth_keeping)
+        if self.binned.layout.has_missing and self.controls.use_surrogate < 2:
+            wanted = jnp.zeros_like(wanted)  # Rows that stay are in neither child.
+        kept, ticket = kept.keep(tables, wanted)
+        return kept, replace(
+            children, ticket=jnp.where(subtracts, jnp.repeat(ticket, 2), NO_TICKET)
+        )
+
+    def _stats(self, nodes: Waiting) -> Stats:
+        return self.target.encoding.decode(tuple(channel.T for channel in nodes.sums))
+
+    def _describe(self, nodes: Waiting) -> Nodes:
+        objective, stats = self.objective.of(nodes.root), self._stats(nodes)
+        return Nodes(
+            split=jnp.full_like(nodes.node, LEAF),
+            root=nodes.root,
+            depth=nodes.depth,
+            rows=jnp.asarray(stats.rows),
+            weight=objective.weights(stats).T,
+            value=objective.value(stats).T,
+            label=objective.label(stats).astype(jnp.int32),
+            risk=objective.risk(stats),
+        )
+
+
+def _interleave(left: Waiting, right: Waiting) -> Waiting:
+    return jax.tree.map(lambda a, b: jnp.stack([a, b], 1).reshape(-1, *a.shape[1:]), left, right)

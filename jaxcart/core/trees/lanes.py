@@ -1,0 +1,137 @@
+"""The features that each node of a block searches, and their histograms, group by group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcart.core.trees.binning import Binned
+from jaxcart.core.trees.indexing import take, take_each
+from jaxcart.core.trees.layout import Group, Layout
+from jaxcart.core.trees.objective import TIE
+from jaxcart.core.trees.rules import NO_SIDE, Rules, pack_levels
+from jaxcart.core.trees.target import Encoding, Stats, Sums
+
+Pytree = TypeVar("Pytree")
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The features of one group that are searched. Its sums are [bins, classes, nodes, lanes]."""
+
+    binned: Binned
+    group: Group
+    cells: slice
+    columns: jax.Array  # [nodes, lanes]
+    allowed: jax.Array | bool  # A node may draw fewer of a group's features than it has lanes.
+
+    def sums(self, tables: Sums) -> Sums:
+        """The group's part of [nodes, classes, cells] histograms, less the missing values."""
+        shape = *tables[0].shape[:2], self.columns.shape[1], -1
+        parts = (table[..., self.cells].reshape(shape) for table in tables)
+        return tuple(part[..., -self.group.bins :].transpose(3, 1, 0, 2) for part in parts)
+
+    def threshold_rules(
+        self, cut: jax.Array, occupied: jax.Array, below: jax.Array, **scores: Any
+    ) -> Rules:
+        """Rules that cut halfway between bin `cut` and the next `occupied` one."""
+        bins = lax.broadcasted_iota(jnp.int32, occupied.shape, 0)
+        upper = jnp.where(occupied & (bins > cut), bins, self.group.bins - 1).min(0)
+        levels = jnp.zeros((*cut.shape, self.binned.layout.level_words), jnp.uint32)
+        threshold = self.binned.threshold(self.columns, cut, upper)
+        return self._rules(cut, threshold, below.astype(jnp.int8), levels, **scores)
+
+    def level_rules(self, sides: jax.Array, **scores: Any) -> Rules:
+        shape, levels = sides.shape[1:], pack_levels(sides, self.binned.layout.level_words)
+        below = jnp.full(shape, NO_SIDE, jnp.int8)
+        return self._rules(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), below, levels, **scores)
+
+    def _rules(
+        self, *where: jax.Array, score: jax.Array, adjusted: jax.Array, rows: jax.Array
+    ) -> Rules:
+        cut, threshold, below, levels = where
+        feature = take(self.binned.layout.features, self.columns)
+        score = jnp.where(self.allowed, score, 0)
+        return Rules(feature, cut, threshold, below, levels, score, adjusted, rows)
+
+
+@dataclass(frozen=True)
+class Features:
+    """All lanes of a block."""
+
+    groups: Sequence[Lanes]
+    draws: int | None
+
+    def __iter__(self) -> Iterator[Lanes]:
+        return iter(self.groups)
+
+    @property
+    def drawn(self) -> jax.Array | None:
+        return jnp.concatenate([lanes.columns for lanes in self], 1) if self.draws else None
+
+    def join(self, by_group: Sequence[Pytree]) -> Pytree:
+        """[nodes, lanes] results side by side; in the features' order, by which ties are broken."""
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *by_group)
+        columns = self.groups[0].binned.layout.columns
+        if self.draws or np.array_equal(columns, np.arange(len(columns))):
+            return joined
+        return take_each(joined, slice(None), columns)
+
+
+def choose_features(binned: Binned, draws: int | None, keys: jax.Array) -> Features:
+    """All features for every node, or the `draws` that hash highest under each node's key."""
+    layout: Layout = binned.layout
+    columns = lax.iota(jnp.int32, len(layout.features))
+    if draws:
+        luck = (mix(keys[:, None] + mix(layout.features.astype(np.uint32))) >> 8).astype(
+            jnp.float32
+        )
+        least = lax.top_k(luck, draws)[0][:, -1:]
+    groups, first_column, first_cell = [], 0, 0
+    for group, n_lanes in zip(layout.groups, layout.lanes(draws), strict=True):
+        own = slice(first_column, first_column + len(group.features))
+        cells = slice(first_cell, first_cell + n_lanes * (group.bins + layout.has_missing))
+        if draws:
+            best, chosen = lax.top_k(luck[:, own], n_lanes)
+            groups.append(Lanes(binned, group, cells, first_column + chosen, best >= least))
+        else:
+            chosen = jnp.broadcast_to(columns[own], (len(keys), n_lanes))
+            groups.append(Lanes(binned, group, cells, chosen, True))
+        first_column, first_cell = own.stop, cells.stop
+    return Features(groups, draws)
+
+
+def mix(bits: Any) -> Any:
+    """A 32-bit hash."""
+    for odd in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * np.uint32(odd)
+    return bits ^ (bits >> 16)
+
+
+def decode_bins(encoding: Encoding, sums: Sums) -> Stats:
+    """Decode sums whose second axis is the classes."""
+    return encoding.decode(tuple(jnp.moveaxis(channel, 1, 0) for channel in sums))
+
+
+def first_best(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The best score along the first axis, and the first place that ties with it."""
+    best = scores.max(0)
+    places = lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+    return best, jnp.where(scores >= best * (1 - TIE), places, len(scores) - 1).min(0)
+
+
+def at_bin(sums: Sums, place: jax.Array) -> Sums:
+    """[classes, nodes, lanes], from one bin of each lane."""
+    index = place[None, None]
+    return tuple(jnp.take_along_axis(part, index, 0, mode="promise_in_bounds")[0] for part in sums)
+
+
+def best_rules(rules: Rules, excluded: jax.Array, count: int) -> Rules:
+    """Each node's `count` best rules, other than that of its `excluded` lane."""
+    lanes = lax.broadcasted_iota(jnp.int32, rules.score.shape, 1)
+    _, chosen = lax.top_k(jnp.where(lanes == excluded[:, None], -1, rules.score), count)
+    return take_each(rules, lax.iota(jnp.int32, len(chosen))[:, None], chosen)

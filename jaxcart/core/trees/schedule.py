@@ -1,0 +1,69 @@
+"""All that a device decides: batch sizes and two primitives. None of it changes a tree."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcart.core.arrays import bucket
+from jaxcart.core.trees.layout import MAX_ENUMERATED_LEVELS, Layout
+from jaxcart.core.trees.target import Encoding, Sums
+
+Kernel: TypeAlias = Literal["tiled", "scatter", "shared_memory"]
+
+PAGE = 32  # Rows are visited in pages that belong to one node each; a page's flags fill a word.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kernel: Kernel
+    block: int  # Nodes searched in one step.
+    tile: int  # Pages visited at once.
+    kept_tables: int  # Histograms kept, so that a child's is its parent's minus its sibling's.
+    rows_worth_keeping: int  # A smaller child is counted faster than it is subtracted.
+    max_splits: int
+
+    def prefix_sum(self, sums: Sums) -> Sums:
+        """Running totals along the first axis."""
+        if self.kernel != "tiled" or len(sums[0]) <= 16:
+            return tuple(jnp.cumsum(channel, 0, channel.dtype) for channel in sums)
+
+        # On a CPU, a loop of vector additions is several times faster than XLA's cumsum.
+        def add(total: Sums, step: Sums) -> tuple[Sums, Sums]:
+            total = jax.tree.map(jnp.add, total, step)
+            return total, total
+
+        return lax.scan(add, tuple(jnp.zeros_like(channel[0]) for channel in sums), sums)[1]
+
+
+def table_bytes(layout: Layout, encoding: Encoding, draws: int | None) -> int:
+    """The memory of one node's histogram, and of the subsets of levels that are made from it."""
+    cells = sum(layout.lane_widths(draws))
+    if encoding.n_classes > 2:
+        for group, lanes in zip(layout.groups, layout.lanes(draws), strict=True):
+            cells += group.is_factor * lanes * 2 ** (min(group.bins, MAX_ENUMERATED_LEVELS) - 1)
+    return cells * encoding.n_classes * (4 + 8 * sum(encoding.limbs[:2]))
+
+
+def make_schedule(
+    kernel: Kernel,
+    layout: Layout,
+    encoding: Encoding,
+    *,
+    draws: int | None,
+    listed_rows: int,
+    max_splits: int,
+) -> Schedule:
+    """A CPU wants steps that stay in its cache, an accelerator few and large ones."""
+    on_cpu = kernel == "tiled"
+    step_bytes, kept_bytes = (2**20, 2**25) if on_cpu else (2**26, 2**30)
+    table = table_bytes(layout, encoding, draws)
+    block = bucket(step_bytes // table + 1, 2) // 2
+    block = min(block, 64 if on_cpu else 8192, bucket(listed_rows // 32, 1))
+    tile = min(128 if on_cpu else 2**17, listed_rows // PAGE + block)
+    worth_keeping = max(64, table // (16 * len(layout.widths)))
+    kept = min(kept_bytes // table, listed_rows // (4 * worth_keeping))
+    kept = 0 if draws or listed_rows <= 2**15 else kept
+    return Schedule(kernel, block, tile, kept, worth_keeping, max_splits)

@@ -1,0 +1,129 @@
+"""Each node's rows are one span of a list of row numbers, so work follows the rows still active."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int32
+
+from jaxcart.core.arrays import pytree
+from jaxcart.core.trees.indexing import DROP, NOWHERE, count_before, take
+from jaxcart.core.trees.schedule import PAGE, Schedule
+from jaxcart.core.trees.target import Sums, Target
+
+State = TypeVar("State")
+SideOf = Callable[[jax.Array, jax.Array], jax.Array]  # Of rows and their slots.
+
+
+@pytree
+class Spans:
+    start: Int32[Array, " slots"]
+    size: Int32[Array, " slots"]
+
+    def only(self, wanted: jax.Array) -> "Spans":
+        return Spans(self.start, jnp.where(wanted, self.size, 0))
+
+
+def join(*spans: Spans) -> Spans:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *spans)
+
+
+@pytree
+class Tile:
+    """A fixed number of pages, each with up to `PAGE` consecutive entries of one span."""
+
+    page: Int32[Array, "pages 1"]  # Counted from the start of its span.
+    slot: Int32[Array, "pages 1"]
+    position: Int32[Array, "pages entries"]
+    valid: Bool[Array, "pages entries"]
+    bounds: Int32[Array, " slots+1"]  # Slot i has the pages from bounds[i] to bounds[i + 1].
+
+    def rows(self, listed: jax.Array) -> jax.Array:
+        """Padding gets some row that exists."""
+        return take(listed, self.position)
+
+    def totals(self, by_page: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """What precedes each page in its slot, and each slot's total, with no atomic additions."""
+        running = jnp.cumsum(by_page, 0, by_page.dtype)
+        running = jnp.concatenate([jnp.zeros_like(running[:1]), running])
+        at_bounds = take(running, self.bounds)
+        return running[:-1] - take(at_bounds, self.slot[:, 0]), at_bounds[1:] - at_bounds[:-1]
+
+
+def for_each_tile(
+    spans: Spans, n_pages: int, visit: Callable[[Tile, State], State], state: State
+) -> State:
+    first_page = count_before(jnp.append((spans.size + PAGE - 1) // PAGE, 0))
+    method = "compare_all" if len(spans.size) <= 32 else "scan_unrolled"
+
+    def step(number: jax.Array, state: State) -> State:
+        page = number * n_pages + lax.iota(jnp.int32, n_pages)
+        slot = jnp.searchsorted(first_page[1:-1], page, side="right", method=method)[:, None]
+        page = page[:, None] - take(first_page, slot)
+        entry = page * PAGE + lax.iota(jnp.int32, PAGE)
+        valid = entry < take(spans.size, slot)
+        position = jnp.where(valid, take(spans.start, slot) + entry, entry % PAGE)
+        bounds = jnp.clip(first_page - number * n_pages, 0, n_pages)
+        return visit(Tile(page, slot, position, valid, bounds), state)
+
+    return lax.fori_loop(jnp.int32(0), (first_page[-1] + n_pages - 1) // n_pages, step, state)
+
+
+def sum_spans(target: Target, listed: jax.Array, spans: Spans, schedule: Schedule) -> Sums:
+    """[slots, classes] for each channel."""
+    n_classes = target.encoding.n_classes
+
+    def add(tile: Tile, sums: Sums) -> Sums:
+        rows, member = tile.rows(listed), tile.valid[:, None]
+        if target.label is not None:
+            member &= take(target.label, rows)[:, None] == lax.iota(jnp.int32, n_classes)[:, None]
+        addends = [jnp.int32(1), *(take(limb, rows)[:, None] for limb in target.limbs)]
+        return tuple(
+            total + tile.totals(jnp.where(member, addend, 0).sum(-1, dtype=total.dtype))[1]
+            for total, addend in zip(sums, addends, strict=True)
+        )
+
+    return for_each_tile(spans, schedule.tile, add, zero_sums(target, len(spans.size), n_classes))
+
+
+def zero_sums(target: Target, *shape: int) -> Sums:
+    return jnp.zeros(shape, jnp.int32), *(jnp.zeros(shape, jnp.int64) for _ in target.limbs)
+
+
+def distribute(
+    listed: jax.Array,
+    spans: Spans,
+    side_of: SideOf,
+    cursors: dict[int, tuple[jax.Array, int]],
+    schedule: Schedule,
+) -> tuple[jax.Array, dict[int, jax.Array]]:
+    """Copy the rows of each span to its cursor for their side; return how many went to each.
+
+    A cursor is a position for each slot, and a direction. A side with no cursor is dropped.
+    The places written must lie outside `spans`.
+    """
+    lane = lax.iota(jnp.uint32, PAGE)
+
+    def move(tile: Tile, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        listed, moved = state
+        rows = tile.rows(listed)
+        sides = jnp.where(tile.valid, side_of(rows, tile.slot), -1)
+        flags = sides[:, None] == jnp.array(list(cursors), sides.dtype)[:, None]
+        masks = (flags.astype(jnp.uint32) << lane).sum(-1, dtype=jnp.uint32)
+        before, counts = tile.totals(lax.population_count(masks).astype(jnp.int32))
+        before += take(moved, tile.slot[:, 0])
+        destination = jnp.full(rows.shape, NOWHERE, jnp.int32)
+        for i, (origin, direction) in enumerate(cursors.values()):
+            mask = masks[:, i, None]
+            rank = lax.population_count(mask & ((jnp.uint32(1) << lane) - 1)).astype(jnp.int32)
+            place = take(origin, tile.slot) + direction * (before[:, i, None] + rank)
+            destination = jnp.where((mask >> lane) & 1, place, destination)
+        return listed.at[destination.ravel()].set(
+            rows.ravel(), unique_indices=True, **DROP
+        ), moved + counts
+
+    nothing = jnp.zeros((len(spans.size), len(cursors)), jnp.int32)
+    listed, moved = for_each_tile(spans, schedule.tile, move, (listed, nothing))
+    return listed, {side: moved[:, i] for i, side in enumerate(cursors)}

@@ -1,0 +1,143 @@
+"""Targets and weights as integers, which add exactly in any order.
+
+That makes a tree the same on every device and run, lets a histogram be its parent's minus its
+sibling's, and gives equal partitions equal gains.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import Array, Float, Int64, Integer
+
+from jaxcart.core.arrays import AnyArray, namespace, pytree, static
+
+# One array for each channel: the rows' count, then the limbs of their weights, of their weighted
+# targets and of the weighted squares. Later channels may be left out.
+Sums: TypeAlias = tuple[Any, ...]
+
+_TYPICAL_BITS = 28  # What an ordinary row keeps, however large the largest is.
+
+
+@pytree
+class Stats:
+    """Decoded `Sums`. Regression has one class, and its target is centred."""
+
+    rows: Integer[AnyArray, "..."]
+    weight: Float[AnyArray, "classes ..."]
+    moment: Float[AnyArray, "..."] | None = None
+    squares: Float[AnyArray, "..."] | None = None
+
+
+@pytree
+class Encoding:
+    """How floats map to limbs: limb ``i`` of the channels after the count is worth `units[i]`."""
+
+    centre: Float[AnyArray, ""]
+    units: Float[AnyArray, " limbs"]
+    limbs: tuple[int, int, int] = static()  # Of weights, targets and squares.
+    n_classes: int = static()
+
+    def limbs_of(self, quantity: int) -> range:
+        return range(sum(self.limbs[:quantity]), sum(self.limbs[: quantity + 1]))
+
+    def resolution(self, quantity: int) -> Any:
+        limbs = self.limbs_of(quantity)
+        return self.units[limbs[-1]] if limbs else 0.0
+
+    def decode(self, sums: Sums) -> Stats:
+        """Each channel of `sums` has the classes on its first axis."""
+        counts, *limbs = sums
+
+        def total(quantity: int) -> Any:
+            own = [i for i in self.limbs_of(quantity) if i < len(limbs)]
+            return sum(limbs[i].astype(np.float64) * self.units[i] for i in own) if own else None
+
+        weight, moment, squares = map(total, range(3))
+        return Stats(
+            sum_classes(counts),
+            counts.astype(np.float64) if weight is None else weight,
+            None if moment is None else moment[0],
+            None if squares is None else squares[0],
+        )
+
+
+@pytree
+class Target:
+    """What each row adds to a sum."""
+
+    label: Integer[Array, " rows"] | None
+    limbs: tuple[Int64[Array, " rows"], ...]
+    encoding: Encoding
+
+    def first(self, quantities: int) -> "Target":
+        """Only the count and the first of: weights, targets, squares."""
+        kept = sum(self.encoding.limbs[:quantities])
+        return Target(self.label, self.limbs[:kept], self.encoding)
+
+
+def sum_classes(values: Any) -> Any:
+    # Written out, a short sum fuses with its neighbours; a reduction is a kernel of its own.
+    if len(values) <= 8:
+        return sum((values[k] for k in range(1, len(values))), values[0])
+    return values.sum(0, dtype=values.dtype)
+
+
+@dataclass(frozen=True)
+class Range:
+    """The largest magnitude of a quantity, and one that ordinary rows have."""
+
+    largest: float
+    typical: float
+
+
+def choose_encoding(
+    *, weight: Range | None, target: Range | None, median: float, n_classes: int, max_rows: int
+) -> Encoding:
+    """Enough limbs for sums of `max_rows` rows, in which an outlier does not flatten the others.
+
+    `target` describes the distances from `median`.
+    """
+    bits = 62 - max(max_rows - 1, 1).bit_length()
+    centre, ranges = median, [weight, None, None]
+    if target is not None:
+        # A centre with few significant bits keeps round targets, and 0 above all, exact.
+        step = 2.0 ** math.floor(math.log2(target.typical or 1.0))
+        centre = round(median / step) * step if target.largest else median
+        largest, typical = target.largest + abs(centre - median), target.typical
+        scale = weight or Range(1.0, 1.0)
+        ranges[1:] = [Range(scale.largest * largest**p, scale.typical * typical**p) for p in (1, 2)]
+    weights, targets, squares = (_units(span, bits) for span in ranges)
+    limbs = len(weights), len(targets), len(squares)
+    return Encoding(np.array(centre), np.array([*weights, *targets, *squares]), limbs, n_classes)
+
+
+def _units(span: Range | None, bits: int) -> list[float]:
+    if span is None:
+        return []
+    top, typical = math.frexp(span.largest)[1], math.frexp(span.typical)[1]
+    n_limbs = max(1, math.ceil((top - typical + _TYPICAL_BITS) / bits))
+    return [2.0 ** max(top - bits * (limb + 1), -1022) for limb in range(n_limbs)]
+
+
+def encode_target(
+    y: AnyArray, weight: Float[AnyArray, " rows"] | None, encoding: Encoding
+) -> Target:
+    xp = namespace(y)
+    scale, quantities = 1.0, {}
+    if weight is not None:
+        scale = quantities[0] = xp.where(weight > 0, xp.maximum(weight, encoding.resolution(0)), 0)
+    if encoding.limbs[1]:
+        centred = (
+            y - encoding.centre if weight is None else xp.where(weight > 0, y - encoding.centre, 0)
+        )
+        quantities |= {1: scale * centred, 2: scale * centred**2}
+    limbs = []
+    for quantity, rest in quantities.items():
+        for i in encoding.limbs_of(quantity):
+            limb = xp.rint(rest / encoding.units[i])
+            limbs.append(limb.astype(np.int64))
+            rest = rest - limb * encoding.units[i]
+    label = y.astype(np.uint8 if encoding.n_classes <= 256 else np.int32)
+    return Target(None if encoding.limbs[1] else label, tuple(limbs), encoding)

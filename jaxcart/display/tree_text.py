@@ -1,0 +1,248 @@
+"""A fitted tree in words: the printout, the rules and the summary."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxcart.core.trees.layout import LEVELS_PER_WORD
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, side_of_level
+from jaxcart.core.trees.tree import LEAF, Trees, importances
+from jaxcart.data import Column
+from jaxcart.display.advice import ONE_CLASS_ADVICE
+from jaxcart.display.tables import Block, Report, Title, printable
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What one feature must be: within ``[low, high)``, or one of some levels."""
+
+    column: Column
+    low: float | None = None
+    high: float | None = None
+    levels: tuple[int, ...] | None = None
+
+    def __and__(self, other: "Condition") -> "Condition":
+        if self.levels is not None and other.levels is not None:
+            return Condition(self.column, levels=tuple(sorted({*self.levels} & {*other.levels})))
+        lows = [bound for bound in (self.low, other.low) if bound is not None]
+        highs = [bound for bound in (self.high, other.high) if bound is not None]
+        return Condition(self.column, max(lows, default=None), min(highs, default=None))
+
+    def text(self, max_levels: int | None = None) -> str:
+        name = self.column.name
+        if self.levels is not None:
+            labels = [str(self.column.levels[level]) for level in self.levels]
+            labels = [
+                repr(label) if not label.strip() or "," in label else label for label in labels
+            ]
+            if len(labels) == 1:
+                return f"{name} = {labels[0]}"
+            if max_levels is not None and len(labels) > max_levels:
+                labels[max_levels - 1 :] = [f"and {len(labels) - max_levels + 1} more"]
+            return f"{name} in {{{', '.join(labels)}}}"
+        if self.column.kind == "boolean":
+            return f"{name} = {self.low is not None}"
+        if self.high is None:
+            return f"{name} >= {self.column.format(self.low or 0)}"
+        lower = "" if self.low is None else f"{self.column.format(self.low)} <= "
+        return f"{lower}{name} < {self.column.format(self.high)}"
+
+
+@dataclass(frozen=True)
+class Visit:
+    node: int
+    number: int  # As in rpart: the root is 1, and the children of k are 2k and 2k + 1.
+    path: tuple[Condition, ...]
+
+
+@dataclass(frozen=True)
+class TreeView:
+    """One tree on the host, with the names of its columns and classes."""
+
+    tree: Trees
+    columns: Sequence[Column]
+    classes: np.ndarray | None
+
+    def condition(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
+        """What sends a row to `side` under one of the rules."""
+        column, below = self.columns[rules.feature[index]], rules.below[index]
+        if below == NO_SIDE:
+            levels = np.arange(len(column.levels))
+            sides = side_of_level(rules.levels[index][levels // LEVELS_PER_WORD], levels)
+            return Condition(column, levels=tuple(levels[sides == side].tolist()))
+        threshold = float(rules.threshold[index])
+        if column.kind == "ordered":
+            levels = np.arange(len(column.levels))
+            return Condition(
+                column, levels=tuple(levels[(levels < threshold) == (below == side)].tolist())
+            )
+        return (
+            Condition(column, high=threshold) if below == side else Condition(column, low=threshold)
+        )
+
+    def walk(self, max_depth: int | None = None) -> Iterator[Visit]:
+        """The nodes depth first, left before right."""
+        stack = [Visit(0, 1, ())]
+        while stack:
+            visit = stack.pop()
+            yield visit
+            split = int(self.tree.nodes.split[visit.node])
+            if split != LEAF and len(visit.path) != max_depth:
+                for side in (RIGHT, LEFT):
+                    path = *visit.path, self.condition(self.tree.splits.primary, (split,), side)
+                    offset = side - LEFT
+                    stack.append(Visit(1 + 2 * split + offset, 2 * visit.number + offset, path))
+
+    def is_leaf(self, node: int) -> bool:
+        return bool(self.tree.nodes.split[node] == LEAF)
+
+    def prediction(self, node: int) -> str:
+        nodes = self.tree.nodes
+        if self.classes is not None:
+            return str(self.classes[nodes.label[node]])
+        # Enough digits to tell the leaves apart, also far from 0.
+        spread = math.sqrt(nodes.risk[0] / nodes.weight[0, 0])
+        offset = abs(nodes.value[0, 0]) / spread if spread else 1
+        return f"{nodes.value[node, 0]:.{min(17, 6 + int(math.log10(max(offset, 1))))}g}"
+
+    def one_class_remark(self) -> list[str]:
+        nodes = self.tree.nodes
+        if (
+            self.classes is None
+            or len(self.classes) < 2
+            or np.ptp(nodes.label[nodes.split == LEAF])
+        ):
+            return []
+        return [
+            f"This tree predicts one class, {self.prediction(len(nodes.split) - 1)}, for every row. {ONE_CLASS_ADVICE}"
+        ]
+
+    def to_text(self, max_depth: int | None = None) -> str:
+        nodes, legend = self.tree.nodes, "node), split, rows, risk, prediction"
+        if self.classes is not None:
+            legend += f" (probabilities of {', '.join(map(str, self.classes))})"
+        lines = [legend, "* marks a leaf", ""]
+        for visit in self.walk(max_depth):
+            node, split = visit.node, visit.path[-1].text() if visit.path else "root"
+            line = f"{'  ' * len(visit.path)}{visit.number}) {split}  {nodes.rows[node]}"
+            line += f"  {nodes.risk[node]:.6g}  {self.prediction(node)}"
+            if self.classes is not None:
+                line += f" ({' '.join(f'{share:.3f}' for share in nodes.value[node])})"
+            lines.append(
+                line
+                + (" *" if self.is_leaf(node) else " ..." if len(visit.path) == max_depth else "")
+            )
+        lines += [line for remark in self.one_class_remark() for line in ("", remark)]
+        return "\n".join(map(printable, lines))
+
+    def rules(self) -> pd.DataFrame:
+        nodes, leaves = (
+            self.tree.nodes,
+            [visit for visit in self.walk() if self.is_leaf(visit.node)],
+        )
+        index = pd.Index([leaf.node for leaf in leaves], name="leaf")
+        table = pd.DataFrame({"rule": [_rule(leaf.path) for leaf in leaves]}, index)
+        if self.classes is None:
+            table["prediction"] = nodes.value[index, 0]
+        else:
+            table["prediction"] = self.classes[nodes.label[index]]
+            table["probability"] = nodes.value[index, nodes.label[index]]
+        return table.assign(
+            rows=nodes.rows[index], coverage=nodes.weight[index].sum(1) / nodes.weight[0].sum()
+        )
+
+
+def _rule(path: Sequence[Condition]) -> str:
+    by_name: dict[str, Condition] = {}
+    for condition in path:
+        name = condition.column.name
+        by_name[name] = by_name[name] & condition if name in by_name else condition
+    return " and ".join(condition.text() for condition in by_name.values()) or "always"
+
+
+class TreeSummary(Report):
+    """A tree in full.
+
+    Attributes
+    ----------
+    cp_table : DataFrame
+    importance : Series
+        By feature, largest first, on rpart's scale.
+    nodes : DataFrame
+        By rpart's node number: ``rows``, ``weight``, ``risk``, ``prediction`` and ``complexity``.
+    splits : DataFrame
+        Each node's primary split, competitors and surrogates: ``node``, ``role``, ``feature``, the
+        condition that goes ``left``, ``improve``, ``agree``, ``adj`` and the ``missing`` rows.
+    """
+
+    def __init__(self, view: TreeView, cp_table: pd.DataFrame, complexity: np.ndarray) -> None:
+        self._view, self.cp_table = view, cp_table
+        tree, names = view.tree, [column.name for column in view.columns]
+        credit = pd.Series(importances(tree, len(names)), names, name="importance")
+        self.importance = credit[credit > 0].sort_values(ascending=False, kind="stable")
+
+        self._visits = list(view.walk())
+        nodes, order = tree.nodes, [visit.node for visit in self._visits]
+        predictions = (
+            nodes.value[order, 0] if view.classes is None else view.classes[nodes.label[order]]
+        )
+        self.nodes = pd.DataFrame(
+            {
+                "rows": nodes.rows[order],
+                "weight": nodes.weight[order].sum(1),
+                "risk": nodes.risk[order],
+                "prediction": predictions,
+                "complexity": np.append(complexity, np.nan)[nodes.split[order]],
+            },
+            pd.Index([visit.number for visit in self._visits], name="node"),
+        )
+        columns = ["node", "role", "feature", "left", "improve", "agree", "adj", "missing"]
+        self.splits = pd.DataFrame(
+            [row for visit in self._visits for row in self._rules(visit)], columns=columns
+        )
+
+    def _rules(self, visit: Visit) -> Iterator[tuple]:
+        view, nodes, splits = self._view, self._view.tree.nodes, self._view.tree.splits
+        if (split := int(nodes.split[visit.node])) == LEAF:
+            return
+        found = [("primary", splits.primary, (split,))]
+        for role, rules in (("competitor", splits.competitors), ("surrogate", splits.surrogates)):
+            found += [
+                (role, rules, (split, rank)) for rank in np.flatnonzero(rules.score[split] > 0)
+            ]
+        scale = (
+            1 if view.classes is not None else max(nodes.risk[visit.node], splits.risk_drop[split])
+        )
+        for role, rules, index in found:
+            condition, score = view.condition(rules, index, LEFT), rules.score[index]
+            scores = (
+                (np.nan, score, rules.adjusted[index])
+                if role == "surrogate"
+                else (score / scale, np.nan, np.nan)
+            )
+            missing = nodes.rows[visit.node] - rules.rows[index]
+            yield visit.number, role, condition.column.name, condition.text(), *scores, missing
+
+    def _blocks(self) -> Iterable[Block]:
+        view, nodes = self._view, self._view.tree.nodes
+        yield from view.one_class_remark()
+        yield from (Title("Complexity table"), self.cp_table)
+        if len(self.importance):
+            yield from (Title("Variable importance"), self.importance.to_frame())
+        by_node = dict(iter(self.splits.groupby("node", sort=False)))
+        for visit, complexity in zip(self._visits, self.nodes["complexity"], strict=True):
+            node = visit.node
+            yield Title(f"Node {visit.number}: {visit.path[-1].text() if visit.path else 'root'}")
+            text = f"{nodes.rows[node]} rows, predicts {view.prediction(node)}, risk {nodes.risk[node]:.6g}"
+            text += "" if view.is_leaf(node) else f", complexity {complexity:.6g}"
+            if view.classes is not None:
+                shares = zip(view.classes, nodes.value[node], strict=True)
+                text += "\nprobabilities: " + ", ".join(
+                    f"{label} {share:.3f}" for label, share in shares
+                )
+            yield text
+            if visit.number in by_node:
+                yield by_node[visit.number].drop(columns=["node", "feature"]).set_index("role")

@@ -1,0 +1,1 @@
+"""Tree and forest estimators, and the host-side work that feeds the grower."""

@@ -1,0 +1,188 @@
+"""Growing many trees, in batches that suit the device."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcart.core.arrays import bucket
+from jaxcart.core.trees.grower import Controls, Samples, grow, sum_roots
+from jaxcart.core.trees.histogram.selection import kernel_for
+from jaxcart.core.trees.objective import Objective
+from jaxcart.core.trees.pruning import complexities
+from jaxcart.core.trees.schedule import Schedule, make_schedule
+from jaxcart.core.trees.target import Stats, Sums
+from jaxcart.core.trees.tree import Trees, subtree
+from jaxcart.estimators.trees.chunks import (
+    gather,
+    in_parallel,
+    is_cpu,
+    memory_of,
+    pad_rows,
+    padded_length,
+)
+from jaxcart.estimators.trees.table import Table
+
+Result = TypeVar("Result")
+
+_SMALL_BATCH_ENTRIES = 2**15
+_FIRST_POOL_BYTES = 2**25
+
+
+class Plan(Protocol):
+    """Some trees to grow on one table, numbered from 0."""
+
+    table: Table
+    n_trees: int
+    longest_sample: int
+    expected_splits: int  # In one tree; it only saves time.
+    draws: int | None
+    n_rules: int  # Kept for each split.
+
+    def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
+        """The rows of these trees. The number -1 is padding, and has none."""
+
+    def objective_and_controls(
+        self, numbers: np.ndarray, roots: Stats
+    ) -> tuple[Objective, Controls]: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Grown trees. Root ``i`` of the pool is tree `numbers[i]` of the plan."""
+
+    numbers: np.ndarray
+    on_device: Trees
+    objective: Objective
+    device: Any
+
+    @functools.cached_property
+    def pool(self) -> Trees:
+        """The nodes and their links on the host, without padding. The rules stay on the device."""
+        trees = self.on_device
+        nodes, owners, n_splits = jax.device_get((trees.nodes, trees.splits.node, trees.n_splits))
+        nodes = jax.tree.map(lambda field: field[: trees.n_roots + 2 * n_splits], nodes)
+        return replace(
+            trees,
+            nodes=nodes,
+            splits=replace(trees.splits, node=owners[:n_splits]),
+            n_splits=n_splits,
+        )
+
+    def complexities(self, max_depth: int, min_split: int, *, exact: bool) -> np.ndarray:
+        found = complexities(self.on_device, np.int32(max_depth), np.int32(min_split), exact=exact)
+        return np.asarray(found)[: self.pool.n_splits]
+
+    def tree(self, root: int, kept: np.ndarray) -> tuple[Trees, np.ndarray]:
+        """One tree on the host with only the `kept` splits, and their numbers in the pool."""
+        splits = np.flatnonzero(kept & (self.pool.nodes.root[self.pool.splits.node] == root))
+        if is_cpu(self.device):
+            chosen = jax.tree.map(lambda field: np.asarray(field)[splits], self.on_device.splits)
+        else:
+            wanted = pad_rows(splits.astype(np.int32), bucket(len(splits), 2048, 8))
+            chosen = jax.device_get(gather(self.on_device.splits, wanted))
+            chosen = jax.tree.map(lambda field: field[: len(splits)].copy(), chosen)
+        return subtree(self.pool, root, splits, chosen), splits
+
+
+def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
+    """Grow the plan's trees, and yield what `use` makes of each batch on that batch's thread."""
+    table = plan.table
+    n_entries = max(table.length, padded_length(plan.longest_sample, table.data.X.shape[1]))
+    size = _batch_size(plan, n_entries)
+    numbers = pad_rows(np.arange(plan.n_trees), -(-plan.n_trees // size) * size, -1).reshape(
+        -1, size
+    )
+    schedule = _first_schedule(plan, size, n_entries)
+
+    def grow_batch(numbers: np.ndarray) -> Result:
+        nonlocal schedule
+        samples = jax.device_put(plan.samples(numbers, n_entries), table.device)
+        sums, roots = _sum_roots(table, samples, schedule)
+        if not (roots.rows[numbers >= 0] > 0).all():
+            raise ValueError(
+                "There are no rows to train on: each has weight 0, or only missing values. "
+                "Check the weights and the columns, and in cross-validation each fold's rows."
+            )
+        with np.errstate(invalid="ignore", divide="ignore"):  # Padding has no weight.
+            objective, controls = plan.objective_and_controls(numbers, roots)
+        while True:
+            tried = schedule
+            trees, is_complete = grow(
+                table.binned, table.target, samples, sums, objective, controls, tried
+            )
+            if is_complete:
+                return use(Batch(numbers, trees, objective, table.device))
+            schedule = replace(tried, max_splits=min(8 * tried.max_splits, size * n_entries))
+
+    return in_parallel(grow_batch, numbers, threads=None if is_cpu(table.device) else 1)
+
+
+def root_stats(plan: Plan) -> Stats:
+    """The statistics of the training rows of the plan's first tree, on a last axis of length 1."""
+    length = plan.table.length
+    samples = plan.samples(np.zeros(1, int), length)
+    return _sum_roots(plan.table, samples, _first_schedule(plan, 1, length))[1]
+
+
+def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
+    sums = sum_roots(table.target, samples, replace(schedule, max_splits=0))
+    return sums, table.target.encoding.decode(tuple(np.asarray(channel).T for channel in sums))
+
+
+def _batch_size(plan: Plan, n_entries: int) -> int:
+    """On a CPU, large trees get a thread each. Small ones always come in batches of one size, so
+    that a fit and a search compile the same program."""
+    table = plan.table
+    if is_cpu(table.device):
+        return max(1, min(_SMALL_BATCH_ENTRIES // n_entries, 16))
+    entry_bytes = 32 + _split_bytes(plan) * plan.expected_splits / n_entries
+    most = max(1, int(min(memory_of(table.device) / 8 / entry_bytes, 2**27) // n_entries))
+    n_batches = math.ceil(plan.n_trees / min(most, 1024))
+    return math.ceil(plan.n_trees / n_batches)
+
+
+def _split_bytes(plan: Plan) -> int:
+    table = plan.table
+    return (
+        128
+        + 40 * table.target.encoding.n_classes
+        + plan.n_rules * (40 + 4 * table.binned.layout.level_words)
+    )
+
+
+def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
+    """The pool is one of a few sizes, so that most changes of the limits compile nothing."""
+    table = plan.table
+    smallest = 2**15 if not is_cpu(table.device) else 2**13 if size > 1 else 2**14
+    smallest = min(smallest, bucket(_FIRST_POOL_BYTES // _split_bytes(plan), 256))
+    max_splits = bucket(min(size, plan.n_trees) * plan.expected_splits, smallest, 8)
+    return make_schedule(
+        kernel_for(table.device),
+        table.binned.layout,
+        table.target.encoding,
+        draws=plan.draws,
+        listed_rows=size * n_entries,
+        max_splits=min(max_splits, size * n_entries),
+    )
+
+
+def stack_samples(lists: Sequence[np.ndarray], n_trees: int, n_entries: int) -> Samples:
+    rows, sizes = np.zeros((n_trees, n_entries), np.int32), np.zeros(n_trees, np.int32)
+    for i, listed in enumerate(lists):
+        rows[i, : len(listed)], sizes[i] = listed, len(listed)
+    return Samples(rows, sizes)
+
+
+@jax.jit
+def list_members(is_member: jax.Array) -> Samples:
+    """[trees, rows] flags to lists, without leaving the device."""
+    place = jnp.cumsum(is_member, 1, jnp.int32)
+    trees, rows = jnp.indices(is_member.shape, jnp.int32, sparse=True)
+    listed = jnp.zeros_like(place).at[trees, jnp.where(is_member, place - 1, place.shape[1])]
+    return Samples(listed.set(jnp.broadcast_to(rows, place.shape), mode="drop"), place[:, -1])

@@ -1,0 +1,334 @@
+"""Classification and regression trees."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxcart.core.arrays import AnyArray
+from jaxcart.core.trees.pruning import survives
+from jaxcart.core.trees.tree import Trees, subtree
+from jaxcart.data import Dataset
+from jaxcart.devices import resolve_device
+from jaxcart.display.tree_text import TreeSummary, TreeView
+from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_number
+from jaxcart.estimators.batch import FoldResult, Options, Request
+from jaxcart.estimators.folds import resolve_folds
+from jaxcart.estimators.trees.cp_table import choose_cp
+from jaxcart.estimators.trees.fitting import describe, fit_grid, fit_tree
+from jaxcart.estimators.trees.plans import longest_sample
+from jaxcart.estimators.trees.prediction import final_nodes, look_up, over_rows
+from jaxcart.estimators.trees.settings import check_options, wants_xval
+from jaxcart.estimators.trees.table import Table, prepare
+
+_SHARED_OPTIONS = frozenset(
+    {"criterion", "cp", "min_samples_split", "min_samples_leaf", "max_depth", "pruning"}
+    | {"max_surrogates", "use_surrogate", "surrogate_style", "max_competitors"}
+)
+
+
+class CART(Estimator):
+    """What classification and regression trees share."""
+
+    _criteria: ClassVar[tuple[str, ...]]
+    _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
+
+    cp: float | None
+    max_bins: int | str | None
+    use_surrogate: int
+    xval: Any
+    random_state: Any
+
+    tree_: Trees
+    complexity_: np.ndarray
+    cp_table_: pd.DataFrame
+    feature_importances_: np.ndarray
+
+    def _check_options(self) -> None:
+        check_options(vars(self), self._criteria)
+
+    def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
+        device, folds = resolve_device(self.device, data.X), None
+        if wants_xval(self.xval):
+            folds = resolve_folds(
+                self.xval,
+                data.y,
+                stratify=False,
+                weight=data.weight,
+                random_state=self.random_state,
+                device=device,
+                name="xval",
+            )
+        if table is None or longest_sample(folds) > table.length:
+            table = self._prepare(data, longest_sample(folds))
+        return fit_tree(table, vars(self), folds)
+
+    def _prepare(self, data: Dataset, longest: int) -> Table:
+        table = prepare(data, self.max_bins, resolve_device(self.device, data.X), longest)
+        if self.use_surrogate < 2 and table.binned.layout.has_missing:
+            warnings.warn(
+                f"With use_surrogate={self.use_surrogate}, rows with missing values can stay at "
+                "inner nodes, where their errors leave rel_error and make splits look better than "
+                "they are. use_surrogate=2 sends every row to a leaf.",
+                stacklevel=4,
+            )
+        return table
+
+    def _fit_batch(
+        self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
+    ) -> Callable[[Options], Self]:
+        for candidate in request.candidates:
+            check_options(candidate, self._criteria)
+        table = self._prepare(data, longest_sample(request.folds))
+        from_batch = fit_grid(table, vars(self), request, report)
+
+        def refit(candidate: Options) -> Self:
+            model = copy.copy(self).set_params(**candidate)
+            return model._adopt(data, from_batch(candidate) or model._fit(data, table))
+
+        return refit
+
+    def apply(self, X: Any) -> AnyArray:
+        """The node at which each row ends, numbered level by level from the root, 0."""
+        matrix = self._encode(X)
+        return self._output(self._nodes(matrix), matrix)
+
+    def _nodes(self, matrix: AnyArray) -> AnyArray:
+        return over_rows(final_nodes, self.tree_, matrix, self._prediction_device(matrix))
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        self._check_fitted()
+        return int(self.tree_.n_splits) + 1
+
+    def get_depth(self) -> int:
+        """The number of splits on the longest path from the root."""
+        self._check_fitted()
+        return int(self.tree_.nodes.depth[-1])
+
+    def prune(self, cp: float | str) -> Self:
+        """A new estimator with the tree cut back, without refitting.
+
+        Parameters
+        ----------
+        cp : float, "min" or "one_se"
+            A complexity no lower than that of the fit. After a fit with ``xval``, ``"min"`` takes
+            the tree with the least ``xerror``, and ``"one_se"`` the smallest tree within one
+            ``xstd`` of it.
+        """
+        self._check_fitted()
+        if cp != -math.inf:  # The last row of the table, after a fit that kept every split.
+            check_number("cp", cp, 0, also=["min", "one_se"])
+        table = self.cp_table_
+        chosen = choose_cp(table, cp) if isinstance(cp, str) else float(cp)
+        if survives(fitted_cp := table["cp"].iloc[-1], chosen):
+            raise ValueError(
+                f"This tree is already pruned at cp={fitted_cp:g}, so it lacks the splits that "
+                f"cp={chosen:g} would keep. Fit with cp={chosen:g} or lower instead."
+            )
+        kept = np.flatnonzero(survives(self.complexity_, chosen))
+        tree = subtree(
+            self.tree_, 0, kept, jax.tree.map(lambda field: field[kept], self.tree_.splits)
+        )
+        attributes = describe(tree, self.complexity_[kept], chosen, self.n_features_in_)
+        attributes["cp_table_"] = attributes["cp_table_"].join(table.filter(["xerror", "xstd"]))
+        pruned = copy.copy(self).set_params(cp=chosen if chosen >= 0 else None)
+        vars(pruned).update(attributes)
+        return pruned
+
+    def _view(self) -> TreeView:
+        self._check_fitted()
+        return TreeView(self.tree_, self.schema_.columns, getattr(self, "classes_", None))
+
+    def to_text(self, max_depth: int | None = None) -> str:
+        """The tree as rpart prints it: a line for each node, down to ``max_depth``."""
+        return self._view().to_text(max_depth)
+
+    def rules(self) -> pd.DataFrame:
+        """One rule for each leaf, with its prediction and its share of the training weight.
+
+        The index is the leaf's number in `apply`. A rule describes rows that have the values it
+        mentions; the others follow surrogates.
+        """
+        return self._view().rules()
+
+    def summary(self) -> TreeSummary:
+        """The cp table, the importances, and each node with its competitors and surrogates."""
+        return TreeSummary(self._view(), self.cp_table_, self.complexity_)
+
+
+class CARTClassifier(Classifier, CART):
+    """A classification tree that gives rpart's answers.
+
+    Parameters
+    ----------
+    criterion : "gini", "entropy" or "misclassification", default="gini"
+        What a split should lower (rpart's ``split``).
+    cp : float or None, default=0.01
+        The share of the root's risk that a split must save. None keeps every split.
+    min_samples_split, min_samples_leaf : int, optional
+        The fewest rows in a node that is split (``minsplit``) and in a leaf (``minbucket``). They
+        are 20 and 7; given one, the first is three times the second.
+    max_depth : int or None, default=30
+        The root has depth 0 (``maxdepth``).
+    max_surrogates : int, default=5
+        Surrogate splits kept at each node (``maxsurrogate``).
+    use_surrogate : 0, 1 or 2, default=2
+        A row that a split cannot route stays at the node (0), tries the surrogates (1), or tries
+        them and then follows the majority (2) (``usesurrogate``).
+    surrogate_style : 0 or 1, default=0
+        Whether rows that lack a surrogate's value count against it (0) or not (1)
+        (``surrogatestyle``).
+    max_competitors : int, default=4
+        Runner-up splits kept for `summary` (``maxcompete``).
+    priors : sequence or dict, optional
+        The classes' probabilities (``prior``); by default their shares of the weight.
+    loss_matrix : array of shape (n_classes, n_classes), optional
+        The cost of predicting the column's class for a row of the row's class (``loss``).
+    class_weight : "balanced", sequence or dict, optional
+        Multiplies the weights of each class's rows.
+    downsample : float, optional
+        Train on at most this many rows of each class per row of the rarest.
+    xval : int, splitter or array of fold ids, default=0
+        Adds the cross-validated ``xerror`` and ``xstd`` to ``cp_table_``.
+    pruning : "rpart", "exact" or "impurity", default="rpart"
+        rpart's sequence of subtrees, Breiman's optimal one, or that one on the criterion instead
+        of the loss, as scikit-learn prunes.
+    max_bins : int, "auto" or None, default="auto"
+        The most bins of an ordered feature: by default 1,024 up to 50,000 rows, else 256. None
+        gives every distinct value a bin.
+    formula : str, optional
+        Such as ``"y ~ a + np.log(b)"``. The model is then fitted and applied to one table.
+    categorical_features : sequence of names or positions, optional
+        Columns that are factors although they do not look it.
+    device : "cpu", "gpu", "tpu" or jax.Device, optional
+    random_state : int, default=0
+        Seeds ``downsample`` and an integer ``xval``.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        Sorted. Options by class follow this order.
+    cp_table_ : DataFrame
+        The pruned trees: ``cp``, ``n_splits``, ``rel_error``, and with ``xval`` ``xerror``, ``xstd``.
+    feature_importances_ : array of shape (n_features,)
+        rpart's importance, surrogates included, scaled to sum to 1.
+    tree_ : jaxcart.core.Trees
+    complexity_ : array of shape (n_splits,)
+        The cp at which each split of ``tree_`` is pruned.
+    """
+
+    _criteria = "gini", "entropy", "misclassification"
+    _batch_options = _SHARED_OPTIONS | {"priors", "loss_matrix", "class_weight"}
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        cp: float | None = 0.01,
+        min_samples_split: int | None = None,
+        min_samples_leaf: int | None = None,
+        max_depth: int | None = 30,
+        max_surrogates: int = 5,
+        use_surrogate: int = 2,
+        surrogate_style: int = 0,
+        max_competitors: int = 4,
+        priors: Any = None,
+        loss_matrix: Any = None,
+        class_weight: Any = None,
+        downsample: float | None = None,
+        xval: Any = 0,
+        pruning: str = "rpart",
+        max_bins: int | str | None = "auto",
+        formula: str | None = None,
+        categorical_features: Any = None,
+        device: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.criterion = criterion
+        self.cp = cp
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.max_surrogates = max_surrogates
+        self.use_surrogate = use_surrogate
+        self.surrogate_style = surrogate_style
+        self.max_competitors = max_competitors
+        self.priors = priors
+        self.loss_matrix = loss_matrix
+        self.class_weight = class_weight
+        self.downsample = downsample
+        self.xval = xval
+        self.pruning = pruning
+        self.max_bins = max_bins
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.device = device
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> AnyArray:
+        """The class with the least expected loss; under a ``loss_matrix``, not always the likeliest."""
+        matrix = self._encode(X)
+        return self._labels(look_up(self.tree_.nodes.label, self._nodes(matrix)), matrix)
+
+    def predict_proba(self, X: Any) -> AnyArray:
+        """The probabilities of ``classes_``, which follow the priors but not the losses."""
+        matrix = self._encode(X)
+        return self._output(look_up(self.tree_.nodes.value, self._nodes(matrix)), matrix)
+
+
+class CARTRegressor(Regressor, CART):
+    """A regression tree that gives rpart's answers (its method ``"anova"``).
+
+    The only ``criterion`` is ``"squared_error"``. The other options and the attributes are those
+    of `CARTClassifier`, less the ones about classes.
+    """
+
+    _criteria = ("squared_error",)
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        cp: float | None = 0.01,
+        min_samples_split: int | None = None,
+        min_samples_leaf: int | None = None,
+        max_depth: int | None = 30,
+        max_surrogates: int = 5,
+        use_surrogate: int = 2,
+        surrogate_style: int = 0,
+        max_competitors: int = 4,
+        xval: Any = 0,
+        pruning: str = "rpart",
+        max_bins: int | str | None = "auto",
+        formula: str | None = None,
+        categorical_features: Any = None,
+        device: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.criterion = criterion
+        self.cp = cp
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.max_surrogates = max_surrogates
+        self.use_surrogate = use_surrogate
+        self.surrogate_style = surrogate_style
+        self.max_competitors = max_competitors
+        self.xval = xval
+        self.pruning = pruning
+        self.max_bins = max_bins
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.device = device
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> AnyArray:
+        """The weighted mean of the training rows at each row's node."""
+        matrix = self._encode(X)
+        return self._output(look_up(self.tree_.nodes.value[:, 0], self._nodes(matrix)), matrix)

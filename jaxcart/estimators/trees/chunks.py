@@ -1,0 +1,127 @@
+"""Getting rows to a device in pieces of a few fixed shapes, on as many threads as help."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import joblib
+import numpy as np
+
+from jaxcart.core.arrays import AnyArray, bucket
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_cores = functools.cache(joblib.cpu_count)
+
+
+def is_cpu(device: Any) -> bool:
+    return device.platform == "cpu"
+
+
+def memory_of(device: Any) -> int:
+    """The bytes that JAX may use on an accelerator."""
+    return device.memory_stats()["bytes_limit"]
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None
+) -> Iterator[Result]:
+    """Like ``map``. One XLA program hardly spreads over a CPU's cores, but several calls do."""
+    items = list(items)
+    threads = min(threads or _cores(), len(items))
+    if threads <= 1:
+        yield from map(work, items)
+        return
+
+    def in_64_bits(item: Item) -> Result:
+        with jax.enable_x64(True):  # The setting belongs to the thread.
+            return work(item)
+
+    pool = ThreadPoolExecutor(threads)
+    try:
+        running: deque[Future[Result]] = deque()
+        for item in items:  # Only a little ahead of the consumer, which bounds memory.
+            running.append(pool.submit(in_64_bits, item))
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def padded_length(n_rows: int, n_features: int) -> int:
+    """A size bucket that wastes little: loops stop at the real rows, so padding costs only memory."""
+    if n_rows <= 2**16:
+        return bucket(n_rows, 2048 if n_features <= 128 else 256)
+    step = max(2**16, bucket(n_rows, 1) // 16)
+    return -(-n_rows // step) * step
+
+
+def padded(array: AnyArray, length: int, device: Any, fill: Any = 0) -> jax.Array:
+    """The array on the device, with `length` rows."""
+    if isinstance(array, jax.Array) and not is_cpu(device):
+        return _pad_on_device(jax.device_put(array, device), length, fill)
+    return jax.device_put(pad_rows(np.asarray(array), length, fill), device)
+
+
+def pad_rows(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
+    if len(array) == length:
+        return array
+    longer = np.empty((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)], longer[len(array) :] = array, fill
+    return longer
+
+
+@functools.partial(jax.jit, static_argnames=("length", "fill"))
+def _pad_on_device(array: jax.Array, length: int, fill: Any) -> jax.Array:
+    widths = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, widths, constant_values=fill)
+
+
+@jax.jit
+def gather(arrays: Any, rows: jax.Array) -> Any:
+    return jax.tree.map(lambda array: array.at[rows].get(mode="clip"), arrays)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _slice(array: jax.Array, start: jax.Array, size: int) -> jax.Array:
+    return gather(array, start + jnp.arange(size, dtype=jnp.int32))
+
+
+class RawRows:
+    """A matrix of raw values, read in chunks of `size` rows. Rows past its end are arbitrary.
+
+    A host matrix is never on the device as a whole, unless it is small beside an accelerator's
+    memory; its chunks then stay there after their first use.
+    """
+
+    def __init__(self, X: AnyArray, length: int, device: Any) -> None:
+        self.device = device
+        self.on_device = isinstance(X, jax.Array) and not is_cpu(device)
+        self.X: Any = jax.device_put(X, device) if self.on_device else np.asarray(X)
+        values = 2**21 if is_cpu(device) else 2**26 if self.on_device else 2**23
+        self.size = int(np.gcd(length, bucket(values // X.shape[1] + 1, 128) // 2))
+        self.starts = range(0, len(X), self.size)
+        self.threads = 1 if self.on_device else None
+        self._keeps = not (is_cpu(device) or self.on_device) and X.nbytes < memory_of(device) / 8
+        self._kept: dict[int, jax.Array] = {}
+
+    def chunk(self, start: int) -> jax.Array:
+        if self.on_device:
+            return _slice(self.X, np.int32(start), self.size)
+        if (chunk := self._kept.get(start)) is None:
+            chunk = padded(self.X[start : start + self.size], self.size, self.device)
+            if self._keeps:
+                self._kept[start] = chunk
+        return chunk
+
+    def take(self, rows: np.ndarray, length: int) -> jax.Array:
+        if self.on_device:
+            return gather(self.X, pad_rows(rows.astype(np.int32), length))
+        return padded(self.X.take(rows, 0), length, self.device)

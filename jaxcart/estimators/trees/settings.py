@@ -1,0 +1,113 @@
+"""A CART estimator's options: checked, and resolved to numbers."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from jaxcart.estimators.base import check_choice, check_number
+
+NO_LIMIT = 2**30
+
+_CHECKS: dict[str, Callable[[str, Any], None]] = {
+    "cp": partial(check_number, low=0, also=[None]),
+    "min_samples_split": partial(check_number, low=1, integer=True, also=[None]),
+    "min_samples_leaf": partial(check_number, low=1, integer=True, also=[None]),
+    "max_depth": partial(check_number, low=0, integer=True, also=[None]),
+    "max_surrogates": partial(check_number, low=0, integer=True),
+    "max_competitors": partial(check_number, low=0, integer=True),
+    "use_surrogate": partial(check_choice, choices=[0, 1, 2]),
+    "surrogate_style": partial(check_choice, choices=[0, 1]),
+    "pruning": partial(check_choice, choices=["rpart", "exact", "impurity"]),
+    "max_bins": partial(check_number, low=2, integer=True, also=["auto", None]),
+}
+
+
+def check_options(options: Mapping[str, Any], criteria: tuple[str, ...]) -> None:
+    """Check those of the options that trees know, as far as that needs no data."""
+    for name, value in options.items():
+        if name in _CHECKS:
+            _CHECKS[name](name, value)
+        elif name == "criterion":
+            check_choice(name, value, criteria)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The options that only cut a grown tree back, so that one tree serves many of their values."""
+
+    cp: float  # -inf keeps every split.
+    max_depth: int
+    min_split: int
+
+    @staticmethod
+    def loosest(limits: "list[Limits]") -> "Limits":
+        return Limits(
+            min(each.cp for each in limits),
+            max(each.max_depth for each in limits),
+            min(each.min_split for each in limits),
+        )
+
+
+def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
+    """The limits and the least rows in a leaf. As in rpart, either size sets the other's default."""
+    min_split, min_leaf = options["min_samples_split"], options["min_samples_leaf"]
+    if min_split is None:
+        min_split = 20 if min_leaf is None else 3 * min_leaf
+    if min_leaf is None:
+        min_leaf = max(1, round(min_split / 3))
+    cp = -math.inf if options["cp"] is None else float(options["cp"])
+    return Limits(cp, at_most(options["max_depth"]), at_most(min_split)), min(
+        int(min_leaf), NO_LIMIT // 2
+    )
+
+
+def at_most(limit: int | None) -> int:
+    return NO_LIMIT if limit is None else min(int(limit), NO_LIMIT)
+
+
+def wants_xval(xval: Any) -> bool:
+    return not (xval is None or (isinstance(xval, Integral) and xval == 0))
+
+
+def read_priors(priors: Any, classes: np.ndarray) -> np.ndarray | None:
+    if priors is None:
+        return None
+    labels = classes.tolist()
+    if hasattr(priors, "items"):
+        priors = [dict(priors.items()).get(label, np.nan) for label in labels]
+    values = _numbers(priors)
+    if values.shape != (len(labels),) or not (values > 0).all() or abs(values.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"priors must be positive, sum to 1 and have one value for each of the classes "
+            f"{labels}, in that order or as a dict by label, but got {priors!r}."
+        )
+    return values
+
+
+def read_loss_matrix(loss: Any, classes: np.ndarray) -> np.ndarray | None:
+    if loss is None:
+        return None
+    labels, values = classes.tolist(), _numbers(loss)
+    if hasattr(loss, "columns") and set(loss.columns) == set(loss.index) == set(labels):
+        values = _numbers(loss.loc[labels, labels])
+    if values.shape != (len(labels),) * 2:
+        problem = f"have a row and a column for each of the classes {labels}, in that order"
+    elif not (np.isfinite(values) & (values >= 0)).all() or values.diagonal().any():
+        problem = "be 0 on its diagonal, and finite and not negative elsewhere"
+    elif len(labels) > 1 and not values.any(1).all():
+        problem = "have a positive loss in every row (rows are the true classes)"
+    else:
+        return values
+    raise ValueError(f"loss_matrix must {problem}, but got {loss!r}.")
+
+
+def _numbers(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        return np.array(np.nan)
