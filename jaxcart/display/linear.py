@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxcart.display.tables import Block, Report, Title, format_numbers
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
 
@@ -81,6 +84,16 @@ class LinearSummary(Report):
         with np.errstate(over="ignore"):
             ratios = self.coefficients[["estimate", "ci_low", "ci_high"]].apply(np.exp)
         return ratios.rename(columns={"estimate": "odds_ratio"})
+
+    def plot(self, ax: "Axes | None" = None, *, max_terms: int | None = 30) -> "Axes":
+        """Draw the coefficients but the intercept with their intervals, and return the axes.
+
+        Of more than ``max_terms``, those with the largest statistics are drawn; of a penalised
+        fit, the largest estimates.
+        """
+        from jaxcart.display import plots
+
+        return plots.plot_coefficients(self.coefficients, self.level, ax, max_terms)
 
     def _blocks(self) -> Iterator[Block]:
         yield Title(self._title())
@@ -210,6 +223,15 @@ class LinearPath(Report):
         return pd.DataFrame(
             values.reshape(len(index), -1), index, ["(Intercept)", *self.coef_names]
         )
+
+    def plot(self, ax: "Axes | None" = None, *, of_class: Any = None) -> "Axes":
+        """Draw the coefficients against ``alpha``, naming the largest, and return the axes.
+
+        Of three or more classes it shows ``of_class``, by default the last.
+        """
+        from jaxcart.display import plots
+
+        return plots.plot_path(self.alphas, self.coef, self.coef_names, self.classes, of_class, ax)
 
     def _blocks(self) -> Iterator[Block]:
         yield Title(f"Coefficient path of {len(self.coef_names):,} columns")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from jaxcart.core.trees.tree import LEAF, Trees, importances
 from jaxcart.data import Column
 from jaxcart.display.advice import ONE_CLASS_ADVICE
 from jaxcart.display.tables import Block, Report, Title, printable
+
+_MIDPOINT_BITS = 28  # Enough for the midpoint of two float32 values of similar size.
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Condition:
         highs = [bound for bound in (self.high, other.high) if bound is not None]
         return Condition(self.column, max(lows, default=None), min(highs, default=None))
 
-    def text(self, max_levels: int | None = None) -> str:
+    def text(self, max_levels: int | None = None, digits: int | None = None) -> str:
+        """Long lists are cut to `max_levels` entries, and thresholds are rounded to `digits`."""
         name = self.column.name
         if self.levels is not None:
             labels = [str(self.column.levels[level]) for level in self.levels]
@@ -46,9 +50,35 @@ class Condition:
         if self.column.kind == "boolean":
             return f"{name} = {self.low is not None}"
         if self.high is None:
-            return f"{name} >= {self.column.format(self.low or 0)}"
-        lower = "" if self.low is None else f"{self.column.format(self.low)} <= "
-        return f"{lower}{name} < {self.column.format(self.high)}"
+            return f"{name} >= {self._bound(self.low or 0, digits)}"
+        lower = "" if self.low is None else f"{self._bound(self.low, digits)} <= "
+        return f"{lower}{name} < {self._bound(self.high, digits)}"
+
+    def _bound(self, threshold: float, digits: int | None) -> str:
+        if self.column.kind == "numeric" and math.isfinite(threshold):
+            threshold = shorten(threshold) if digits is None else _rounded(threshold, digits)
+        return self.column.format(threshold)
+
+
+def shorten(threshold: float) -> float:
+    """A threshold without the digits that only stem from halving two binary numbers."""
+    if _rounded(threshold, 12) == threshold or (2 * threshold).is_integer():
+        return threshold
+    between_singles = (math.frexp(threshold)[0] * 2**_MIDPOINT_BITS).is_integer()
+    if between_singles and abs(threshold) >= float(np.finfo(np.float32).tiny):
+        above = np.float32(threshold)
+        if float(above) < threshold:
+            above = np.nextafter(above, np.float32(np.inf))
+        # No float32 changes side, whether the reader compares in single or double precision.
+        for digits in range(1, 10):
+            short = float(Context(digits, ROUND_FLOOR).create_decimal(float(above)))
+            if np.float32(short) == above:
+                return short
+    return _rounded(threshold, 15)
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 @dataclass(frozen=True)
@@ -99,14 +129,15 @@ class TreeView:
     def is_leaf(self, node: int) -> bool:
         return bool(self.tree.nodes.split[node] == LEAF)
 
-    def prediction(self, node: int) -> str:
+    def prediction(self, node: int, digits: int = 6) -> str:
         nodes = self.tree.nodes
         if self.classes is not None:
             return str(self.classes[nodes.label[node]])
         # Enough digits to tell the leaves apart, also far from 0.
         spread = math.sqrt(nodes.risk[0] / nodes.weight[0, 0])
         offset = abs(nodes.value[0, 0]) / spread if spread else 1
-        return f"{nodes.value[node, 0]:.{min(17, 6 + int(math.log10(max(offset, 1))))}g}"
+        digits = min(17, digits + int(math.log10(max(offset, 1))))
+        return str(_rounded(nodes.value[node, 0], digits)).removesuffix(".0")
 
     def one_class_remark(self) -> list[str]:
         nodes = self.tree.nodes
@@ -116,9 +147,8 @@ class TreeView:
             or np.ptp(nodes.label[nodes.split == LEAF])
         ):
             return []
-        return [
-            f"This tree predicts one class, {self.prediction(len(nodes.split) - 1)}, for every row. {ONE_CLASS_ADVICE}"
-        ]
+        label = self.prediction(len(nodes.split) - 1)
+        return [f"This tree predicts one class, {label}, for every row. {ONE_CLASS_ADVICE}"]
 
     def to_text(self, max_depth: int | None = None) -> str:
         nodes, legend = self.tree.nodes, "node), split, rows, risk, prediction"
@@ -236,7 +266,8 @@ class TreeSummary(Report):
         for visit, complexity in zip(self._visits, self.nodes["complexity"], strict=True):
             node = visit.node
             yield Title(f"Node {visit.number}: {visit.path[-1].text() if visit.path else 'root'}")
-            text = f"{nodes.rows[node]} rows, predicts {view.prediction(node)}, risk {nodes.risk[node]:.6g}"
+            text = f"{nodes.rows[node]} rows, predicts {view.prediction(node)}"
+            text += f", risk {nodes.risk[node]:.6g}"
             text += "" if view.is_leaf(node) else f", complexity {complexity:.6g}"
             if view.classes is not None:
                 shares = zip(view.classes, nodes.value[node], strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -15,6 +15,9 @@ from jaxcart.data import read_weights
 from jaxcart.display.tables import Block, Report, Title, format_numbers
 from jaxcart.metrics import inputs
 from jaxcart.metrics.catalog import score
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _RATES = "sensitivity", "specificity", "ppv", "npv", "false_positive_rate", "f1"
 _LABEL_METRICS = "accuracy", "balanced_accuracy", "kappa", "mcc", *_RATES
@@ -100,6 +103,14 @@ class Evaluation(Report):
             return None
         rows = [{"n": group.n, **group.metrics} for group in self.groups.values()]
         return pd.DataFrame(rows, pd.Index(list(self.groups)).set_names(list(self.group_names)))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the confusion matrix, or numbers against their predictions, and return the axes."""
+        from jaxcart.display import plots
+
+        if self.classes is None:
+            return plots.plot_predicted(self.predictions.truth, self.predictions.predicted, ax)
+        return plots.plot_confusion(self.confusion, ax)
 
     def _blocks(self) -> Iterator[Block]:
         task = "Regression" if self.classes is None else "Classification"

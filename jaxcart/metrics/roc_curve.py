@@ -5,7 +5,7 @@ DeLong, DeLong and Clarke-Pearson (1988), Biometrics 44, 837-845.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from scipy import special
 from jaxcart.core import metrics as core
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.metrics import inputs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,6 +125,12 @@ class Roc(Report):
             z,
             float(2 * special.ndtr(-abs(z))),
         )
+
+    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
+        """Draw the curve with its best threshold. Pass the returned axes on to add more curves."""
+        from jaxcart.display import plots
+
+        return plots.plot_roc(self.curve, self.best_threshold, self.auc, self.pos_label, label, ax)
 
     def _blocks(self) -> Iterator[Block]:
         low, high = self.ci

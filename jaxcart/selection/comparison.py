@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,9 @@ from jaxcart.selection.sample import Sample, Task
 from jaxcart.selection.scores import summarize
 from jaxcart.selection.scoring import Scoring, positive_of, resolve_scoring
 from jaxcart.selection.targets import share_table, share_test_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _DEFAULT_METRICS = {"classification": ["accuracy"], "regression": ["rmse", "r2"]}
 
@@ -59,6 +62,12 @@ class Comparison(Report):
     best: Any
     folds: Folds
     notes: list[str]
+
+    def plot(self, ax: "Axes | None" = None, *, metric: str | None = None) -> "Axes":
+        """Draw each model's scores in one metric, by default the first, and return the axes."""
+        from jaxcart.display import plots
+
+        return plots.plot_comparison(self.table, self.fold_scores, metric, ax)
 
     def _blocks(self) -> Iterator[Block]:
         yield Title(f"Models on {self.folds.n_rows:,} rows, in the same {len(self.folds):,} folds")

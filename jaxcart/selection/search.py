@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ from jaxcart.selection.grid import Grid, Settings
 from jaxcart.selection.sample import formulas_of, grid_formulas, read_sample
 from jaxcart.selection.scores import Scores, summarize
 from jaxcart.selection.scoring import Scorer, resolve_scoring
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _TASKS: dict[Any, Any] = {"classifier": "classification", "regressor": "regression"}
 _TIDY_COLUMNS = "metric", "mean", "std_error", "n"
@@ -190,9 +193,35 @@ class GridSearchCV(model_selection.GridSearchCV):
         options = pd.DataFrame(results["params"], dtype=object).infer_objects()
         options = options.rename(columns={name: f"param_{name}" for name in _TIDY_COLUMNS})
         for key, name in self.metrics_.items():
-            by_fold = [results[f"split{fold}_test_{key}"] for fold in range(self.n_splits_)]
-            parts.append(options.assign(metric=name, **summarize(np.column_stack(by_fold))))
+            parts.append(options.assign(metric=name, **summarize(self._fold_scores(key))))
         return pd.concat(parts, ignore_index=True)
+
+    def plot(
+        self, ax: "Axes | None" = None, *, param: str | None = None, metric: str | None = None
+    ) -> "Axes":
+        """Draw the score against one option: each fold, the mean, its error band and the choice.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        param : str, optional
+            By default the option with the most values. The others are held as chosen; if they
+            have at most six more settings, the means of those are drawn too.
+        metric : str, optional
+            A key of ``metrics_``; by default the one that decides.
+        """
+        from jaxcart.display import plots
+
+        check_is_fitted(self)
+        key = self.refit_metric_ if metric is None else metric
+        check_choice("metric", key, list(self.metrics_))
+        scores, chosen = self._fold_scores(key), getattr(self, "best_index_", None)
+        candidates, name = self.cv_results_["params"], self.metrics_[key]
+        return plots.plot_search(candidates, scores, summarize(scores), chosen, name, param, ax)
+
+    def _fold_scores(self, key: str) -> np.ndarray:
+        folds = range(self.n_splits_)
+        return np.column_stack([self.cv_results_[f"split{fold}_test_{key}"] for fold in folds])
 
     def _grid(self, X: Any, y: Any, groups: Any, weight: Any, fit_params: Options) -> Grid:
         check_choice("select", self.select, ("best", "one_se"))

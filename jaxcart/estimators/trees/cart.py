@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.tree import Trees, subtree
 from jaxcart.data import Dataset
 from jaxcart.devices import resolve_device
+from jaxcart.display.dot import to_dot
 from jaxcart.display.tree_text import TreeSummary, TreeView
 from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_number
 from jaxcart.estimators.batch import FoldResult, Options, Request
@@ -25,6 +26,9 @@ from jaxcart.estimators.trees.plans import longest_sample
 from jaxcart.estimators.trees.prediction import final_nodes, look_up, over_rows
 from jaxcart.estimators.trees.settings import check_options, wants_xval
 from jaxcart.estimators.trees.table import Table, prepare
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SHARED_OPTIONS = frozenset(
     {"criterion", "cp", "min_samples_split", "min_samples_leaf", "max_depth", "pruning"}
@@ -161,6 +165,63 @@ class CART(Estimator):
         """The cp table, the importances, and each node with its competitors and surrogates."""
         return TreeSummary(self._view(), self.cp_table_, self.complexity_)
 
+    def to_dot(self, max_depth: int | None = None, *, max_levels: int | None = None) -> str:
+        """The tree in Graphviz's DOT language; by default whole. The options are as in `plot`."""
+        _check_limits(max_depth=max_depth, max_levels=max_levels)
+        return to_dot(self._view(), max_depth, max_levels)
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        max_depth: int | str | None = "auto",
+        max_levels: int | None = 4,
+        digits: int | None = None,
+    ) -> "Axes":
+        """Draw the tree, coloured by class and confidence or by value, and return the axes.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            The tree is scaled to fit them. By default a new figure is sized to fit the tree.
+        max_depth : int, "auto" or None, default="auto"
+            The deepest level drawn. ``"auto"`` stops at 24 leaves or depth 14; None draws all,
+            up to 1,000 leaves.
+        max_levels : int or None, default=4
+            Longer lists of levels end in "and 5 more".
+        digits : int, optional
+            Round numeric thresholds to so many significant digits.
+        """
+        from jaxcart.display import plots
+
+        _check_limits(max_levels=max_levels, digits=digits)
+        check_number("max_depth", max_depth, 0, integer=True, also=["auto", None])
+        return plots.plot_tree(self._view(), ax, max_depth, max_levels, digits)
+
+    def plot_cp(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the errors of ``cp_table_``; after a fit with ``xval``, with `prune`'s choices."""
+        from jaxcart.display import plots
+
+        self._check_fitted()
+        table = self.cp_table_
+        chosen = {rule: choose_cp(table, rule) for rule in ("min", "one_se") if "xerror" in table}
+        return plots.plot_cp(table, chosen, ax)
+
+    def plot_importances(
+        self, ax: "Axes | None" = None, *, max_features: int | None = 20
+    ) -> "Axes":
+        """Draw the largest ``feature_importances_`` as bars, and return the axes."""
+        from jaxcart.display import plots
+
+        names = [column.name for column in self._view().columns]
+        return plots.plot_importances(names, self.feature_importances_, ax, max_features)
+
+
+def _check_limits(**limits: int | None) -> None:
+    least = {"max_depth": 0, "max_levels": 2, "digits": 1}
+    for name, limit in limits.items():
+        check_number(name, limit, least[name], integer=True, also=[None])
+
 
 class CARTClassifier(Classifier, CART):
     """A classification tree that gives rpart's answers.
@@ -215,7 +276,8 @@ class CARTClassifier(Classifier, CART):
     classes_ : array of shape (n_classes,)
         Sorted. Options by class follow this order.
     cp_table_ : DataFrame
-        The pruned trees: ``cp``, ``n_splits``, ``rel_error``, and with ``xval`` ``xerror``, ``xstd``.
+        The pruned trees: ``cp``, ``n_splits`` and ``rel_error``; with ``xval``, also ``xerror``
+        and ``xstd``.
     feature_importances_ : array of shape (n_features,)
         rpart's importance, surrogates included, scaled to sum to 1.
     tree_ : jaxcart.core.Trees
@@ -272,7 +334,7 @@ class CARTClassifier(Classifier, CART):
         self.random_state = random_state
 
     def predict(self, X: Any) -> AnyArray:
-        """The class with the least expected loss; under a ``loss_matrix``, not always the likeliest."""
+        """The class of least expected loss: under a ``loss_matrix``, not always the likeliest."""
         matrix = self._encode(X)
         return self._labels(look_up(self.tree_.nodes.label, self._nodes(matrix)), matrix)
 
