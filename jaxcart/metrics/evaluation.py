@@ -109,7 +109,7 @@ class Evaluation(Report):
         from jaxcart.display import plots
 
         if self.classes is None:
-            return plots.plot_predicted(self.predictions.truth, self.predictions.predicted, ax)
+            return plots.plot_predicted(self.predictions.truth, self.predictions.prediction, ax)
         return plots.plot_confusion(self.confusion, ax)
 
     def _blocks(self) -> Iterator[Block]:
