@@ -144,8 +144,10 @@ def part_means(design: Design, weight: Float[AnyArray, " capacity"]) -> Float[Ar
 
 def typical_row(design: Design) -> Float[Array, " columns"]:
     """The median of a few rows: subtracting it first keeps years and timestamps accurate."""
-    rows = jnp.arange(31) * design.n_rows // 31
-    return jnp.sort(expand(jnp.asarray(design.X)[rows], design.coding, design.fill), axis=0)[15]
+    count = min(max(len(design.X) // 2048, 31), 255)
+    rows = jnp.arange(count) * design.n_rows // count
+    sample = expand(jnp.asarray(design.X)[rows], design.coding, design.fill)
+    return jnp.sort(sample, axis=0)[count // 2]
 
 
 def matmul(left: AnyArray, right: AnyArray) -> Array:

@@ -71,7 +71,7 @@ def fit_linear(
         lambda state, stride: solve(
             problem, state, alpha, l1_ratio, tol=tol, max_iter=max_iter, stride=stride
         ),
-        start(problem),
+        start(problem, penalised=alpha > 0),
         jnp.array(sorted({sample_stride(design, units.null.size), 1}, reverse=True)),
     )
     solution = jax.tree.map(lambda values: values[-1], solutions)

@@ -32,7 +32,7 @@ from jaxcart.core.linear.quadratic import cholesky, restrict
 
 # If no row's leverage is above this, HC2 and HC3 errors are within this share of those that give
 # every row the mean leverage, and the information is well enough conditioned for float32 products.
-NEGLIGIBLE_LEVERAGE = 5e-4
+NEGLIGIBLE_LEVERAGE = 1e-3
 
 
 @pytree
@@ -54,7 +54,8 @@ def assess(
 ) -> Assessment:
     """Measure a fit. "quick" takes one pass and two float32 Gram matrices, "exact" two and five."""
     heaviest = jnp.max(problem.weight)  # Squared weights must neither overflow nor vanish.
-    dtype = {"none": None, "quick": jnp.float32, "exact": jnp.float64}[covariances]
+    quick = jnp.float32 if problem.design.tile <= 2**14 else jnp.float64  # Long sums lose digits.
+    dtype = {"none": None, "quick": quick, "exact": jnp.float64}[covariances]
     sums, residuals, influence = _first_pass(problem, solution, dtype, heaviest)
 
     n_rows, unit = sums["rows"], problem.units.y_scale

@@ -20,6 +20,7 @@ from jaxcart.core.linear.design import Design, matmul
 from jaxcart.core.linear.families import Gaussian
 from jaxcart.core.linear.problem import (
     Coefficients,
+    Flag,
     Matrix,
     Penalty,
     Problem,
@@ -42,6 +43,7 @@ _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the opti
 _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
 _SAMPLE_TOL = 1e-3  # A sample's optimum is further than this from that of all rows.
 _SAMPLE_STEPS = 8
+_SAMPLE_ROWS = 2**16
 
 
 @pytree
@@ -65,6 +67,7 @@ class State:
     hessian: Matrix
     gram: Float[Array, "terms terms"]  # Measures a step by how far it moves the predictions.
     independent: Bool[Array, " terms"]
+    worn: Bool[Array, ""]  # The last penalty took so many steps that a new Hessian would pay.
 
 
 @pytree
@@ -84,17 +87,17 @@ class _Search:
 
 def sample_stride(design: Design, n_parameters: int) -> Any:
     """Every so many tiles make a sample whose Hessian is within a few percent; 1 if none does."""
-    stride = design.n_rows // max(2**16, 1000 * n_parameters, 8 * design.tile)
+    stride = design.n_rows // max(_SAMPLE_ROWS, 1000 * n_parameters, 8 * design.tile)
     return (stride >= 4) * (stride - 1) + 1
 
 
-def start(problem: Problem) -> State:
-    """Begin at the null model, and find the aliased terms."""
+def start(problem: Problem, *, penalised: Flag = False) -> State:
+    """Begin at the null model, and find the aliased terms unless all fits will be penalised."""
     units, family = problem.units, problem.family
     stride = sample_stride(problem.design, units.null.size)
     products = gram(problem, stride)
     clear = clearly_independent(products, units.usable)
-    if len(problem.design.X) > 2**18:  # Terms that a sample tells apart differ in all rows too.
+    if len(problem.design.X) >= 4 * _SAMPLE_ROWS:  # Else there was no sample to doubt.
         products = _when(~clear & (stride > 1), lambda _: gram(problem), products)
 
     link = units.null[:, :1]
@@ -102,11 +105,12 @@ def start(problem: Problem) -> State:
     by_output = family.hessian(jnp.ones((1, 1)), curvature, jnp.ones(1))
     return State(
         coefficients=units.null,
-        loss=jnp.array(jnp.inf),
+        loss=jnp.array(jnp.inf, jnp.float64),
         gradient=jnp.zeros_like(units.null),
         hessian=jnp.kron(by_output, products),
         gram=products,
-        independent=independent_terms(products, units.usable, skip=clear),
+        independent=independent_terms(products, units.usable, skip=clear | penalised),
+        worn=jnp.array(False),
     )
 
 
@@ -119,10 +123,13 @@ def solve(
     tol: Scalar = 1e-8,
     max_iter: AnyArray | int = 1000,
     stride: AnyArray | int = 1,
+    renew: Flag = False,
 ) -> tuple[State, Solution]:
     """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
 
     With a ``stride`` above 1, only warm the state up, roughly and on a sample of the tiles.
+    ``renew`` replaces a worn Hessian first. Ask for it every few penalties of a path: models in a
+    batch then pay for that pass together, and none depends on another's data.
     """
     sampling, penalised = jnp.asarray(stride > 1), jnp.asarray(alpha > 0)
     estimable = jnp.where(penalised, problem.units.usable, state.independent)
@@ -154,9 +161,9 @@ def solve(
         size=unknown,
         decrement=unknown,
         fresh=no,
-        slow=no,
+        slow=state.worn & renew,
         damping=jnp.array(_DAMPING),
-        n_iter=jnp.array(0),
+        n_iter=jnp.zeros((), int),
         converged=no,
         separated=no,
     )
@@ -173,7 +180,7 @@ def solve(
     )
     warmed = jnp.where(sampling, coefficients, state.coefficients)
     loss = jnp.where(sampling, jnp.inf, state.loss)
-    return replace(state, coefficients=warmed, loss=loss), solution
+    return replace(state, coefficients=warmed, loss=loss, worn=search.n_iter > 3), solution
 
 
 def _try_step(problem: Problem, penalty: Penalty, search: _Search, stride: Any) -> _Search:
@@ -223,7 +230,7 @@ def _aim(problem: Problem, penalty: Penalty, free: Array, search: _Search, tol: 
     size = jnp.where(failed, jnp.nan, _size(state, step))
     decrement = jnp.abs(matmul(step.ravel(), matmul(state.hessian, step.ravel())))
     rate = size / search.size
-    remaining = size * jnp.clip(jnp.nan_to_num(rate, nan=1), 0.05, 1)
+    remaining = size * jnp.clip(jnp.nan_to_num(rate, nan=1), 0.01, 1)
     # Under separation the steps keep their size, while the rows they move have nothing to lose.
     flat = (size > 1e-5) & (decrement < _FLAT * jnp.minimum(size, 1) ** 2)
     separated = unpenalised & search.fresh & flat & (decrement > 0.1 * search.decrement)

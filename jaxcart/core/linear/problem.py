@@ -22,7 +22,7 @@ from jaxcart.core.linear.design import (
 )
 from jaxcart.core.linear.families import Family, Gaussian, Loss, linear_predictor
 
-Coefficients = Float[AnyArray, "outputs terms"]
+Coefficients = Float[Array, "outputs terms"]
 Matrix = Float[Array, "parameters parameters"]
 Scalar = AnyArray | np.number | float
 Flag = AnyArray | np.bool | bool
@@ -59,7 +59,7 @@ class Penalty:
     l1: Float[Array, " terms"]
     l2: Float[Array, " terms"]
 
-    def __call__(self, coefficients: AnyArray) -> Array:
+    def __call__(self, coefficients: Array) -> Array:
         return (self.l1 * jnp.abs(coefficients) + self.l2 * coefficients**2 / 2).sum()
 
 
@@ -123,7 +123,9 @@ def original_scale(units: Units, coefficients: AnyArray) -> AnyArray:
     return xp.concatenate([intercept[..., None], raw[..., 1:]], axis=-1)
 
 
-def tile_loss(problem: Problem, coefficients: Coefficients, tile: Tile) -> tuple[Array, Loss]:
+def tile_loss(
+    problem: Problem, coefficients: Float[AnyArray, "outputs terms"], tile: Tile
+) -> tuple[Array, Loss]:
     """The linear predictor and the loss of a tile's rows."""
     units = problem.units
     link = linear_predictor(jnp.divide(coefficients, units.scale), tile.columns - units.shift)

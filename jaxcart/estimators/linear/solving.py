@@ -1,5 +1,6 @@
 """Set up models on staged rows, and take them along a sequence of penalties."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from jaxcart.estimators.linear.wide import Limits, follow_ridge, follow_working_
 
 MAX_HESSIAN = 2048  # Coefficients. Above this, a smooth objective goes to L-BFGS.
 WORKING_SET_FROM = 256  # Columns. Above this, the lasso works on the promising ones.
+_RENEW_EVERY = 5  # Penalties.
 
 Setting = tuple[float, float]  # alpha and l1_ratio.
 
@@ -84,11 +86,12 @@ class Models:
         n_parameters = problem.family.n_outputs * (1 + staged.n_columns)
         stride = sample_stride(replace(problem.design, n_rows=staged.data.n_rows), n_parameters)
         shared = {"l1_ratio": l1_ratio, **self.options.limits._asdict()}
-        state = programs.start(problem)
+        solve = functools.partial(programs.solve, problem, **shared)
+        state = programs.start(problem, penalised=alphas[0] > 0)
         if stride > 1:
-            state, _ = programs.solve(problem, state, alpha=alphas[0], stride=stride, **shared)
-        for alpha in alphas:
-            state, solution = programs.solve(problem, state, alpha=alpha, stride=1, **shared)
+            state, _ = solve(state, alpha=alphas[0], stride=stride, renew=False)
+        for count, alpha in enumerate(alphas, 1):
+            state, solution = solve(state, alpha=alpha, stride=1, renew=count % _RENEW_EVERY == 0)
             yield jax.device_get(solution)
 
 

@@ -103,9 +103,10 @@ def _separating(models: Models, solution: Solution, found: Assessment) -> np.nda
     if not solution.separated or not found.covariances:
         return estimable & bool(solution.separated)
     variance = np.diag(found.covariances["model"]).reshape(-1, len(estimable)).max(axis=0)
+    total_weight = np.asarray(models.problem.weight).sum()
     usual = np.array(1 / units.scale**2)
     usual[0] += (usual[1:] * units.shift**2)[estimable[1:]].sum()
-    return estimable & ~(variance * np.sum(models.staged.data.weight) < _UNBOUNDED * usual)
+    return estimable & ~(variance * total_weight < _UNBOUNDED * usual)
 
 
 def _quartiles(residuals: jax.Array, n_rows: int) -> np.ndarray:

@@ -46,7 +46,7 @@ def follow_working_set(
             if (wanting := np.delete(excess, terms) > limits.tol / 10).any() or not len(terms):
                 terms = _choose(coefficients, excess, alpha)
                 narrow = _restrict(problem, units, terms)
-                state = programs.start(narrow)
+                state = programs.start(narrow, penalised=True)
                 first = jax.device_put(coefficients[:, terms], state.coefficients.sharding)
                 state = replace(state, coefficients=first)
             elif solution is not None:

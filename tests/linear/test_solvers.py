@@ -1,0 +1,145 @@
+"""Optimality on every route to a fit, and the core under the caller's transforms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+from jaxcart.core.linear import Logit, Multinomial, Probit, fit_linear
+from jaxcart.estimators.linear import (
+    LinearRegression,
+    LogisticRegression,
+    SeparationWarning,
+    prediction,
+    staging,
+    wide,
+)
+from tests.linear.helpers import FAMILIES, messy_table, model_of, optimality_gap, simulate
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("seed", range(12))
+def test_penalised_fits_are_optimal(family, seed):
+    rng = np.random.default_rng(seed)
+    X, y, weight = simulate(family, rng.choice([7, 40, 300]), 8, seed)
+    y[:3] = np.arange(3) % (3 if family == "multinomial" else 2)
+    X[:, 7], X[:, 6] = X[:, 0], rng.standard_cauchy(len(X))
+    model = model_of(
+        family,
+        alpha=10 ** rng.uniform(-6, -1),
+        l1_ratio=rng.choice([0, 0.5, 1]),
+        standardize=bool(seed % 2),
+        fit_intercept=bool(seed % 3),
+    )
+    assert optimality_gap(model.fit(X, y, weight), X, y, weight) < 1e-8
+
+
+def test_a_sample_that_misses_a_rare_column_or_a_class_only_costs_steps():
+    X, y, _ = simulate("logit", 300_000)
+    order = np.argsort(y, kind="stable")
+    X, y = X[order].astype(np.float32), y[order]
+    X[:, 3] = 0
+    X[[20_000, 20_001, -30_000], 3] = 1
+    model = LogisticRegression().fit(X, y)
+    assert optimality_gap(model, X, y) < 1e-8 and model.coef_.all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "multinomial"])
+def test_a_wide_lasso_is_optimal_in_all_columns(family):
+    X, y, weight = simulate(family, 60, 3000)
+    model = model_of(family, alpha=0.1).fit(X, y, weight)
+    assert optimality_gap(model, X, y, weight) < 1e-8
+    assert 0 < np.count_nonzero(model.coef_) < 100
+    path = model.path(X, y, weight, alphas=[0.3, 0.2, 0.1])
+    assert_allclose(path.coef[-1], model.coef_, atol=1e-6)
+
+
+def test_a_working_set_past_its_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(wide, "MAX_WORKING_SET", 64)
+    with pytest.raises(ValueError, match="more than 64 of the 3,000 columns"):
+        LinearRegression(alpha=0.01, l1_ratio=0.01).fit(*simulate("gaussian", 60, 3000))
+
+
+def test_wide_smooth_models_use_lbfgs():
+    X, y, weight = simulate("logit", 60, 3000)
+    model = LogisticRegression(alpha=0.1, l1_ratio=0).fit(X, y, weight)
+    assert optimality_gap(model, X, y, weight) < 1e-7
+    with pytest.warns(SeparationWarning):
+        model.set_params(alpha=0).fit(X, y, weight)
+    assert "too many coefficients for standard errors" in str(model.summary())
+
+
+def test_likelihoods_are_accurate_far_into_the_tails(x64):
+    link = np.array([-1e6, -700, -38, -20.1, -19.9, -5, 0, 5, 9, 30])
+    ones = jnp.ones(len(link))
+    logit, probit = (jax.jit(kind().loss)(jnp.array([link]), ones) for kind in (Logit, Probit))
+    assert_allclose(logit.value, -special.log_expit(link), rtol=1e-13)
+    assert_allclose(logit.slope[0], -special.expit(-link), rtol=1e-13)
+    assert_allclose(probit.value, -special.log_ndtr(link), rtol=1e-12)
+    assert_allclose(
+        probit.slope[0], -np.sqrt(2 / np.pi) / special.erfcx(-link / 2**0.5), rtol=1e-12
+    )
+    assert probit.curvature[0, 0] == pytest.approx(1 - 1e-12, abs=1e-15)
+
+    links = jnp.array([0 * link, link, 0 * link])
+    three = jax.jit(Multinomial(3).loss)(links, ones)
+    assert_allclose(three.value, -special.log_expit(link - np.log(2)), rtol=1e-13)
+
+
+def test_the_core_composes_with_jit_vmap_and_scan(x64):
+    X, y, _ = simulate("logit")
+    draws = np.random.default_rng(0).poisson(size=(5, 300)).astype(float)
+    alphas = [0.0, 0.03]
+
+    @jax.jit
+    def bootstrap(X, y, draws):
+        def one_penalty(_, alpha):
+            def fit(weight):
+                return fit_linear(X, y, weight, family=Logit(), alpha=alpha, tile=128)
+
+            return None, jax.vmap(fit)(draws)
+
+        return jax.lax.scan(one_penalty, None, jnp.array(alphas))[1]
+
+    fits = jax.device_get(bootstrap(X, y, draws))
+    assert fits.converged.all() and not fits.separated.any()
+    for row, alpha in enumerate(alphas):
+        for draw, weight in enumerate(draws):
+            expected = LogisticRegression(alpha=alpha).fit(X, y, weight)
+            assert_allclose(fits.coef[row, draw], expected.coef_, atol=1e-8)
+            assert_allclose(fits.intercept[row, draw], expected.intercept_, atol=1e-8)
+
+
+def test_the_core_asks_for_64_bit_mode():
+    with pytest.raises(RuntimeError, match="enable_x64"):
+        fit_linear(*simulate("logit"), family=Logit())
+
+
+def test_jax_arrays_give_jax_predictions():
+    X, y, _ = simulate("logit")
+    X = X.astype(np.float32)
+    model = LogisticRegression().fit(jnp.asarray(X), jnp.asarray(y))
+    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_, rtol=1e-9)
+    for method in (model.predict, model.predict_proba, model.decision_function):
+        assert isinstance(method(jnp.asarray(X)), jax.Array)
+        assert_allclose(method(jnp.asarray(X)), method(X), rtol=1e-6)
+
+
+def test_the_accelerator_routes_agree_with_the_host(x64):
+    table, y = messy_table()
+    model = LinearRegression(missing="impute").fit(table, y)
+    X = model.schema_.encode(table).astype(float)
+    X[:2, 2] = -1, 2  # Unseen levels.
+    coefficients = np.append(model.intercept_, model.coef_)[None]
+    links, unseen, *_ = prediction.links_on_device(model._recipe_, coefficients, jnp.asarray(X))
+    on_host = prediction.predict_links(
+        model._recipe_, coefficients, X, model.schema_, allow_missing=True
+    )
+    assert_allclose(links, on_host[0])
+    assert_array_equal(unseen, [False, False, True])
+
+    uploaded = staging.upload_in_chunks(X[:119], 256, jax.devices()[0])
+    assert uploaded.shape == (256, 3)
+    assert_array_equal(np.asarray(uploaded)[:119], X[:119])
