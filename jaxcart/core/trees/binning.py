@@ -1,6 +1,5 @@
 """Raw values to packed bin codes."""
 
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -120,7 +119,6 @@ def make_binned(words: UInt32[Array, "rows words"], seen: Extremes, layout: Layo
     return Binned(words, lowest, highest, needed[layout.columns], layout)
 
 
-@partial(jax.jit, static_argnames=("layout", "on_cpu"))
 def assign_bins(
     X: Float[AnyArray, "rows features"],
     counted: Bool[AnyArray, " rows"],

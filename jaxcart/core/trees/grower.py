@@ -80,14 +80,12 @@ class State:
     is_complete: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames="schedule")
 def sum_roots(target: Target, samples: Samples, schedule: Schedule) -> Sums:
     """[trees, classes] for each channel."""
     require_x64()
     return sum_spans(target, samples.rows.ravel(), samples.spans, schedule)
 
 
-@partial(jax.jit, static_argnames="schedule")
 def grow(
     binned: Binned,
     target: Target,

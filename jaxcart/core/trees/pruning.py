@@ -23,7 +23,6 @@ _BLOCK = 1024
 _ROUNDING = 1e-12
 
 
-@partial(jax.jit, static_argnames="exact")
 def complexities(
     trees: Trees, max_depth: Int32[AnyArray, ""], min_split: Int32[AnyArray, ""], *, exact: bool
 ) -> Float[Array, " splits"]:

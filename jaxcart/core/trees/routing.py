@@ -16,7 +16,6 @@ from jaxcart.core.trees.tree import LEAF, Trees
 _CPU_TILE = 4096
 
 
-@partial(jax.jit, static_argnames="on_cpu")
 def route(
     trees: Trees,
     X: Float[AnyArray, "rows features"],

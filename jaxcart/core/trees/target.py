@@ -26,8 +26,8 @@ class Stats:
 
     rows: Integer[AnyArray, "..."]
     weight: Float[AnyArray, "classes ..."]
-    moment: Float[AnyArray, "..."] | None = None
-    squares: Float[AnyArray, "..."] | None = None
+    moment: Any = None  # The weighted sums of the target and of its square, in regression.
+    squares: Any = None
 
 
 @pytree

@@ -1,6 +1,7 @@
 """Grown trees, as a pool of nodes and splits."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -49,13 +50,13 @@ class Trees:
     uses_surrogates: bool = static()
 
     @property
-    def n_nodes(self) -> AnyArray:
+    def n_nodes(self) -> Any:
         return self.n_roots + 2 * self.n_splits
 
-    def left_child(self, split: AnyArray) -> AnyArray:
+    def left_child(self, split: Any) -> Any:
         return self.n_roots + 2 * split
 
-    def parent_split(self, node: AnyArray) -> AnyArray:
+    def parent_split(self, node: Any) -> Any:
         """Negative for a root."""
         return (node - self.n_roots) >> 1
 

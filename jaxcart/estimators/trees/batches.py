@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxcart.core.trees.pruning import complexities
 from jaxcart.core.trees.schedule import Schedule, make_schedule
 from jaxcart.core.trees.target import Stats, Sums
 from jaxcart.core.trees.tree import Trees, subtree
+from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.trees.chunks import (
     gather,
     in_parallel,
@@ -59,7 +60,7 @@ class Batch:
     numbers: np.ndarray
     on_device: Trees
     objective: Objective
-    device: Any
+    run: Runner
 
     @functools.cached_property
     def pool(self) -> Trees:
@@ -75,13 +76,13 @@ class Batch:
         )
 
     def complexities(self, max_depth: int, min_split: int, *, exact: bool) -> np.ndarray:
-        found = complexities(self.on_device, np.int32(max_depth), np.int32(min_split), exact=exact)
+        found = self.run(complexities, self.on_device, np.array(max_depth, np.int32), np.array(min_split, np.int32), exact=exact)
         return np.asarray(found)[: self.pool.n_splits]
 
     def tree(self, root: int, kept: np.ndarray) -> tuple[Trees, np.ndarray]:
         """One tree on the host with only the `kept` splits, and their numbers in the pool."""
         splits = np.flatnonzero(kept & (self.pool.nodes.root[self.pool.splits.node] == root))
-        if is_cpu(self.device):
+        if self.run.on_cpu:
             chosen = jax.tree.map(lambda field: np.asarray(field)[splits], self.on_device.splits)
         else:
             wanted = pad_rows(splits.astype(np.int32), bucket(len(splits), 2048, 8))
@@ -113,11 +114,9 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
             objective, controls = plan.objective_and_controls(numbers, roots)
         while True:
             tried = schedule
-            trees, is_complete = grow(
-                table.binned, table.target, samples, sums, objective, controls, tried
-            )
+            trees, is_complete = table.run(grow, table.binned, table.target, samples, sums, objective, controls, schedule=tried)
             if is_complete:
-                return use(Batch(numbers, trees, objective, table.device))
+                return use(Batch(numbers, trees, objective, table.run))
             schedule = replace(tried, max_splits=min(8 * tried.max_splits, size * n_entries))
 
     return in_parallel(grow_batch, numbers, threads=None if is_cpu(table.device) else 1)
@@ -131,7 +130,7 @@ def root_stats(plan: Plan) -> Stats:
 
 
 def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
-    sums = sum_roots(table.target, samples, replace(schedule, max_splits=0))
+    sums = table.run(sum_roots, table.target, samples, schedule=replace(schedule, max_splits=0))
     return sums, table.target.encoding.decode(tuple(np.asarray(channel).T for channel in sums))
 
 

@@ -62,7 +62,7 @@ def _complexities(plan: CartPlan, batch: Batch, limits: Limits) -> np.ndarray:
 
 
 def _final_tree(plan: CartPlan, batch: Batch, limits: Limits, complexity: np.ndarray) -> Attributes:
-    tree, splits = batch.tree(plan.n_folds - batch.numbers[0], survives(complexity, limits.cp))
+    tree, splits = batch.tree(plan.n_folds - int(batch.numbers[0]), survives(complexity, limits.cp))
     return describe(tree, complexity[splits], limits.cp, len(plan.table.data.schema.columns))
 
 

@@ -85,9 +85,7 @@ def route_rows(
             pad_rows(roots[start : start + size], size, -1),
         )
         listed = pad_rows(some.astype(np.int32), size)
-        nodes, part = _route(
-            batch.on_device, table.target, raw.take(some, size), listed, their_roots, on_cpu
-        )
+        nodes, part = table.run(_route, batch.on_device, table.target, raw.take(some, size), listed, their_roots, on_cpu=on_cpu)
         part = tuple(np.asarray(channel)[: batch.pool.n_nodes] for channel in part)
         sums = jax.tree.map(np.add, sums, part) if sums else part
         ends += [np.asarray(nodes)[: len(some)]] if per_row else []
@@ -99,7 +97,6 @@ def route_rows(
     return Routed(plan, batch, sums, by_root)
 
 
-@functools.partial(jax.jit, static_argnames="on_cpu")
 def _route(
     trees: Trees, target: Target, X: jax.Array, rows: jax.Array, roots: jax.Array, on_cpu: bool
 ) -> tuple[jax.Array, Sums]:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import Trees
+from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.trees.chunks import gather, in_parallel, is_cpu, pad_rows
 
 _on_devices: weakref.WeakKeyDictionary[Trees, dict[Any, Trees]] = weakref.WeakKeyDictionary()
@@ -36,7 +37,8 @@ def over_rows(
 ) -> AnyArray:
     """``compute(trees, rows, on_cpu)`` for all rows, on a host matrix in chunks."""
     with jax.enable_x64(True):
-        run = functools.partial(compute, on_device(trees, device), on_cpu=is_cpu(device))
+        runner = Runner(device, is_small=len(X) <= 1024)
+        run = functools.partial(runner, compute, on_device(trees, device), on_cpu=runner.on_cpu)
         if isinstance(X, jax.Array) and not is_cpu(device):
             return run(jax.device_put(X, device))
         rows = np.asarray(X)
@@ -50,7 +52,6 @@ def over_rows(
         return np.concatenate(list(in_parallel(of_chunk, range(0, max(len(rows), 1), size))))
 
 
-@functools.partial(jax.jit, static_argnames="on_cpu")
 def final_nodes(trees: Trees, X: jax.Array, *, on_cpu: bool) -> jax.Array:
     return route(trees, X, np.zeros((1, 1), np.int32), on_cpu=on_cpu)[0]
 

@@ -15,6 +15,7 @@ from jaxcart.core.trees.lanes import mix
 from jaxcart.core.trees.layout import Layout, make_layout
 from jaxcart.core.trees.target import Encoding, Range, Target, choose_encoding, encode_target
 from jaxcart.data import Dataset
+from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.trees.chunks import RawRows, in_parallel, is_cpu, padded, padded_length
 
 MAX_ROWS = 2**29  # Three lists of a tree's rows are indexed with 32 bits.
@@ -28,6 +29,7 @@ _MAGNITUDE_LIMITS = {"sample_weight": 1e30, "y": 1e90}
 @dataclass(frozen=True)
 class Table:
     data: Dataset
+    run: Runner
     raw: RawRows
     binned: Binned
     target: Target
@@ -55,11 +57,12 @@ def prepare(
     usable = None if weight is None or weight.all() else weight > 0
     encoding = _choose_encoding(data, weight, usable, max(length, longest_sample))
     raw = RawRows(data.X, length, device)
-    binned, any_empty_row = _bin(data, raw, length, usable, max_bins)
+    run = Runner(device, is_small=length <= 2048 and data.X.shape[1] <= 8)
+    binned, any_empty_row = _bin(data, run, raw, length, usable, max_bins)
     if any_empty_row:
         has_value = np.concatenate([~np.isnan(raw.chunk(start)).all(1) for start in raw.starts])
         usable = has_value[: data.n_rows] & (True if usable is None else usable)
-    return Table(data, raw, binned, _encode(data.y, weight, encoding, length, device), usable)
+    return Table(data, run, raw, binned, _encode(data.y, weight, encoding, length, device), usable)
 
 
 def _spread(n_rows: int, usable: np.ndarray | None, size: int) -> np.ndarray:
@@ -127,7 +130,7 @@ def _encode(
 
 
 def _bin(
-    data: Dataset, raw: RawRows, length: int, usable: np.ndarray | None, max_bins: Any
+    data: Dataset, run: Runner, raw: RawRows, length: int, usable: np.ndarray | None, max_bins: Any
 ) -> tuple[Binned, bool]:
     """Bins come from a sample of the rows. If it missed something, the table is binned again."""
     n_usable = data.n_rows if usable is None else int(usable.sum())
@@ -149,7 +152,7 @@ def _bin(
             n_bins.tolist(), is_factor.tolist(), has_missing=has_missing, multiclass=multiclass
         )
         _check_size(layout, data)
-        return layout, *_assign(raw, length, usable, _flatten(edges, layout), layout)
+        return layout, *_assign(run, raw, length, usable, _flatten(edges, layout), layout)
 
     layout, words, seen = assign()
     if len(rows) < n_usable:
@@ -227,7 +230,7 @@ def _check_size(layout: Layout, data: Dataset) -> None:
 
 
 def _assign(
-    raw: RawRows, length: int, usable: np.ndarray | None, edges: np.ndarray, layout: Layout
+    run: Runner, raw: RawRows, length: int, usable: np.ndarray | None, edges: np.ndarray, layout: Layout
 ) -> tuple[jax.Array, Extremes]:
     counted = np.ones(len(raw.X), bool) if usable is None else usable
     all_counted = functools.cache(lambda: padded(counted[: raw.size], raw.size, raw.device))
@@ -240,9 +243,7 @@ def _assign(
             if is_whole
             else padded(counted[start : start + raw.size], raw.size, raw.device)
         )
-        result = assign_bins(
-            raw.chunk(start), mask, on_device, layout=layout, on_cpu=is_cpu(raw.device)
-        )
+        result = run(assign_bins, raw.chunk(start), mask, on_device, layout=layout, on_cpu=run.on_cpu)
         return result if raw.on_device else jax.block_until_ready(result)
 
     words, seen = None, []

@@ -15,20 +15,27 @@ from jaxcart.core.trees.spans import Spans
 from jaxcart.core.trees.target import Encoding, Target
 
 
-@functools.cache
 def kernel_for(device: Any) -> Kernel:
-    if device.platform == "cpu":
-        return "tiled"
-    is_hopper = "cuda" in str(device).lower() and float(device.compute_capability) >= 9
-    return "shared_memory" if is_hopper and shared_memory_works(device) else "scatter"
+    return "tiled" if device.platform == "cpu" else _accelerator_kernel(device)
 
 
-def shared_memory_works(device: Any) -> bool:
+def supports_shared_memory(device: Any) -> bool:
+    return str(device).startswith("cuda") and float(device.compute_capability) >= 9
+
+
+@functools.cache
+def _accelerator_kernel(device: Any) -> Kernel:
+    is_usable = supports_shared_memory(device) and _shared_memory_works(device)
+    return "shared_memory" if is_usable else "scatter"
+
+
+def _shared_memory_works(device: Any) -> bool:
     """Check the kernel against the scatter, since a JAX release may break what it is built on."""
     try:
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        with jax.enable_x64(True):
             inputs = jax.device_put(_check_inputs(), device)
-            ours, reference = jax.device_get(_both_histograms(*inputs))
+            both = jax.jit(functools.partial(_both_histograms))
+            ours, reference = jax.device_get(both(*inputs))
         problem = None if all(map(np.array_equal, ours, reference)) else "its sums are wrong"
     except Exception as error:  # Lowering, compiling and launching each fail in their own way.
         problem = f"{type(error).__name__}: {str(error)[:200]}"
@@ -42,7 +49,6 @@ def shared_memory_works(device: Any) -> bool:
     return problem is None
 
 
-@jax.jit
 def _both_histograms(binned: Binned, target: Target, listed: jax.Array, spans: Spans) -> list[Any]:
     kernels: tuple[Kernel, ...] = "shared_memory", "scatter"
     schedules = (Schedule(kernel, len(spans.size), 512, 0, 0, 0) for kernel in kernels)
