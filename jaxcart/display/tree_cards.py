@@ -1,13 +1,15 @@
 """What a picture of a tree says at each node, whether matplotlib or Graphviz draws it."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxcart.core.arrays import AnyArray
 from jaxcart.core.trees.rules import LEFT
 from jaxcart.core.trees.tree import LEAF, levels
-from jaxcart.display.palette import BLUE, SERIES, Colour, series_colour, tint
+from jaxcart.display.palette import BLUE, SERIES, series_colour, tint
 from jaxcart.display.tables import printable
 from jaxcart.display.tree_text import TreeView
 
@@ -20,8 +22,8 @@ class Card:
     depth: int
     prediction: str
     details: str
-    colour: Colour
-    fill: Colour
+    colour: str
+    fill: str
     question: str = ""  # Yes leads to the first child.
     children: tuple[int, ...] = ()
     hidden: str = ""  # What the depth limit cut off below.
@@ -56,8 +58,10 @@ def key(view: TreeView) -> str:
 
 
 def wrap(text: str, width: int) -> str:
-    """Lines break only at spaces, so that numbers and names stay whole."""
-    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    """Lines break only at spaces, so numbers stay whole. A long list starts on a new line."""
+    parts = re.split(r"(?<= in) (?=\{)", text, maxsplit=1) if len(text) > width else [text]
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, parts))
 
 
 def _details(view: TreeView, node: int) -> str:
@@ -76,7 +80,7 @@ def _count_leaves(view: TreeView) -> np.ndarray:
     return counts
 
 
-def _colours(view: TreeView, shown: np.ndarray) -> tuple[list[Colour], np.ndarray]:
+def _colours(view: TreeView, shown: np.ndarray) -> tuple[list[str], AnyArray]:
     """Each node's hue, and its strength from 0 to 1: the confidence, or the mean's size."""
     nodes = view.tree.nodes
     if view.classes is None:
@@ -84,7 +88,7 @@ def _colours(view: TreeView, shown: np.ndarray) -> tuple[list[Colour], np.ndarra
         return [BLUE] * len(shown), (means - means.min()) / (np.ptp(means) or 1)
     labels, chance = nodes.label[shown], 1 / max(len(view.classes), 2)
     confidence = (nodes.value[shown, labels] - chance) / (1 - chance)
-    if len(view.classes) > len(SERIES):  # Hues must repeat, but not for neighbours.
+    if len(view.classes) > len(SERIES):  # Hues may repeat, so spend them on those shown.
         order = list(dict.fromkeys(labels))
         labels = np.array([order.index(label) for label in labels])
     return [series_colour(label) for label in labels], confidence.clip(0, 1)

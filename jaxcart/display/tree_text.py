@@ -45,7 +45,10 @@ class Condition:
             if len(labels) == 1:
                 return f"{name} = {labels[0]}"
             if max_levels is not None and len(labels) > max_levels:
-                labels[max_levels - 1 :] = [f"and {len(labels) - max_levels + 1} more"]
+                if self.column.kind == "ordered":  # A run of levels, which its ends describe.
+                    labels[1:-1] = ["…"]
+                else:  # Spaces at which no line breaks.
+                    labels[max_levels - 1 :] = [f"and\xa0{len(labels) - max_levels + 1}\xa0more"]
             return f"{name} in {{{', '.join(labels)}}}"
         if self.column.kind == "boolean":
             return f"{name} = {self.low is not None}"
@@ -98,7 +101,7 @@ class TreeView:
 
     def condition(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
         """What sends a row to `side` under one of the rules."""
-        column, below = self.columns[rules.feature[index]], rules.below[index]
+        column, below = self.columns[int(rules.feature[index])], rules.below[index]
         if below == NO_SIDE:
             levels = np.arange(len(column.levels))
             sides = side_of_level(rules.levels[index][levels // LEVELS_PER_WORD], levels)
@@ -137,7 +140,7 @@ class TreeView:
         spread = math.sqrt(nodes.risk[0] / nodes.weight[0, 0])
         offset = abs(nodes.value[0, 0]) / spread if spread else 1
         digits = min(17, digits + int(math.log10(max(offset, 1))))
-        return str(_rounded(nodes.value[node, 0], digits)).removesuffix(".0")
+        return str(_rounded(float(nodes.value[node, 0]), digits)).removesuffix(".0")
 
     def one_class_remark(self) -> list[str]:
         nodes = self.tree.nodes
@@ -238,7 +241,7 @@ class TreeSummary(Report):
         view, nodes, splits = self._view, self._view.tree.nodes, self._view.tree.splits
         if (split := int(nodes.split[visit.node])) == LEAF:
             return
-        found = [("primary", splits.primary, (split,))]
+        found: list[tuple[str, Rules, tuple]] = [("primary", splits.primary, (split,))]
         for role, rules in (("competitor", splits.competitors), ("surrogate", splits.surrogates)):
             found += [
                 (role, rules, (split, rank)) for rank in np.flatnonzero(rules.score[split] > 0)

@@ -16,7 +16,7 @@ _LONGEST_NAME = 40
 def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     """The user's axes, or new ones on a figure of so many inches."""
     if ax is None:
-        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(width, height), layout="compressed")[1]
         ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -28,6 +28,12 @@ def named_rows(ax: Axes | None, names: Sequence[Any], row_height: float = 0.28) 
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     return ax
+
+
+def name_columns(ax: Axes, positions: Any, names: Sequence[str], room: int = 50) -> None:
+    """Names along the x axis, slanted if they need more than `room` characters."""
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(positions, names, **(slant if len(names) * max(map(len, names)) > room else {}))
 
 
 def literal(text: Any) -> str:

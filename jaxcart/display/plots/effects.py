@@ -1,6 +1,7 @@
 """What each feature contributes: importances and coefficients."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def plot_importances(
     label: str = "Share of importance",
 ) -> Axes:
     """Bars for the largest values, which may be negative."""
-    order = np.argsort(-values, kind="stable")[:max_features]
+    order = _largest(values, max_features, "max_features")
     ax = named_rows(ax, [names[feature] for feature in order])
     bars = ax.barh(range(len(order)), values[order], height=0.68, color=BLUE)
     ax.bar_label(bars, fmt="{:.2g}", padding=3, color=GREY, fontsize="small")
@@ -43,7 +44,7 @@ def plot_coefficients(
     evidence = table["statistic" if table["statistic"].notna().any() else "estimate"]
     strength = evidence.abs().fillna(0).to_numpy().reshape(len(parts), -1).max(0)
     slopes = np.flatnonzero((terms != "(Intercept)") | (len(terms) == 1))
-    shown = np.sort(slopes[np.argsort(-strength[slopes], kind="stable")[:max_terms]])
+    shown = np.sort(slopes[_largest(strength[slopes], max_terms, "max_terms")])
 
     ax, entries = named_rows(ax, terms[shown], row_height=0.2 + 0.12 * len(parts)), []
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
@@ -54,7 +55,7 @@ def plot_coefficients(
         marker = _MARKERS[position % len(_MARKERS)]
         (points,) = ax.plot(part["estimate"], rows, marker, color=colour, markersize=5)
         entries.append((points, short_name(name)))
-    for row in np.flatnonzero(part["estimate"].isna()):
+    for row in np.flatnonzero(part["estimate"].isna()).tolist():
         ax.text(0, row, " not estimable", va="center", color=GREY, size="small")
     interval = f" with {100 * level:g}% interval" if table["ci_low"].notna().any() else ""
     ax.set_xlabel(f"Coefficient{interval}{_selection(len(shown), len(slopes), 'terms')}")
@@ -104,6 +105,12 @@ def plot_path(
     ax.set(xlabel="alpha", ylabel=ylabel)
     legend(ax, entries)
     return ax
+
+
+def _largest(values: np.ndarray, limit: Any, name: str) -> np.ndarray:
+    if limit is not None and not (isinstance(limit, Integral) and int(limit) > 0):
+        raise ValueError(f"{name} must be None or an integer of at least 1, but got {limit!r}.")
+    return np.argsort(-values, kind="stable")[:limit]
 
 
 def _selection(n_shown: int, n_all: int, things: str) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jaxcart.display.palette import BLUE, FAINT, GREY, INK, series_colour
-from jaxcart.display.plots.canvas import axes, short_name
+from jaxcart.display.plots.canvas import axes, name_columns, short_name
 
 _LINE_STYLES = "-", "--", "-.", ":"
 _MOST_NAMED_CLASSES = 40
@@ -62,9 +62,7 @@ def plot_confusion(confusion: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="Predicted", ylabel="Truth")
     if not named:
         return ax
-    crowded = len(names) * max(map(len, names)) > 30
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(names)), names, **(slant if crowded else {}))
+    name_columns(ax, np.arange(len(names)), names, room=30)
     ax.set_yticks(range(len(names)), names)
     few = len(names) <= 6
     for (row, column), count in np.ndenumerate(counts):

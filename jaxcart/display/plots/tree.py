@@ -73,12 +73,12 @@ class _Cell:
         self.card = card
         self.heading = _Label(wrap(card.prediction, 16), weight="bold")
         self.details = _Label(card.details, _SMALL_FONT)
-        self.foot = _Label(wrap(card.question, 28))
+        self.foot = _Label(wrap(card.question, 32))
         if card.hidden:
             self.foot = _Label(card.hidden, _SMALL_FONT, colour=GREY)
         self.box_width = max(self.heading.width, self.details.width) + 2 * _PAD
         self.box_height = self.heading.height + self.details.height + _PAD
-        self.width = max(self.box_width, self.foot.width)
+        self.width = max(self.box_width, self.foot.width + _GAP)
         self.height = self.box_height + (self.foot.height + _PAD if self.foot.text else 0)
 
     def draw(self, ax: Axes, x: float, top: float) -> None:
@@ -87,7 +87,7 @@ class _Cell:
         self._draw_box(ax, x, top, gid=f"node-{self.card.node}")
         self.heading.draw(ax, x, top + _PAD / 2)
         self.details.draw(ax, x, top + _PAD / 2 + self.heading.height)
-        self.foot.draw(ax, x, top + self.box_height + 0.7 * _PAD)
+        self.foot.draw(ax, x, top + self.box_height + _PAD * (1 if self.card.hidden else 0.7))
 
     def _draw_box(self, ax: Axes, x: float, top: float, gid: str | None) -> None:
         box = FancyBboxPatch(

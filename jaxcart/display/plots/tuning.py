@@ -10,33 +10,45 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxcart.display.palette import BLUE, FAINT, GREY, ORANGE, SERIES, VERMILION
-from jaxcart.display.plots.canvas import axes, legend, literal, log_x, named_rows, ring, short_name
+from jaxcart.display.plots.canvas import (
+    axes,
+    legend,
+    literal,
+    log_x,
+    name_columns,
+    named_rows,
+    ring,
+    short_name,
+)
 
 _MOST_MARKERS = 30
 
 
 def plot_cp(table: pd.DataFrame, chosen: Mapping[str, float], ax: Axes | None = None) -> Axes:
     """The errors of a cp table. `chosen` holds the cp of ``"min"`` and ``"one_se"``, or nothing."""
-    ax, rows = axes(ax, 7.2), np.arange(len(table))
-    marker = "o" if len(table) <= _MOST_MARKERS else ""
-    (training,) = ax.plot(rows, table["rel_error"], marker=marker, markersize=3, color=ORANGE)
+    ax, x = axes(ax, 7.2), np.arange(len(table), dtype=float)
+    marker, ticks = "o", _thinned(len(table), 7)
+    if len(table) > _MOST_MARKERS:  # The first few trees differ most, so they get more room.
+        x, marker = np.log1p(x), ""
+        ticks = np.unique(np.geomspace(1, len(table), 6).round().astype(int)) - 1
+    (training,) = ax.plot(x, table["rel_error"], marker=marker, markersize=3, color=ORANGE)
     entries = [(training, "Training")]
     if chosen:
         xerror, xstd = table["xerror"].to_numpy(), table["xstd"].to_numpy()
-        entries += _mean_and_band(ax, rows, xerror, xstd, "Cross-validated")
+        entries += _mean_and_band(ax, x, xerror, xstd, "Cross-validated")
         least, simplest = (np.argmax(table["cp"] == chosen[rule]) for rule in ("min", "one_se"))
         limit = ax.axhline(xerror[least] + xstd[least], color=GREY, linestyle=":", linewidth=1)
-        (lowest,) = ax.plot(least, xerror[least], "D", color=VERMILION, markersize=6, zorder=4)
+        (lowest,) = ax.plot(x[least], xerror[least], "D", color=VERMILION, markersize=6, zorder=4)
         entries += [
             (limit, "Least + 1 standard error"),
             (lowest, f"min: cp = {chosen['min']:.3g}"),
-            (ring(ax, rows[simplest], xerror[simplest]), f"one_se: cp = {chosen['one_se']:.3g}"),
+            (ring(ax, x[simplest], xerror[simplest]), f"one_se: cp = {chosen['one_se']:.3g}"),
         ]
-    ticks = _thinned(len(table), 7)
-    ax.set_xticks(ticks, [f"{cp:.2g}" for cp in table["cp"].iloc[ticks]])
+    ax.set_xticks(x[ticks], [f"{cp:.2g}" for cp in table["cp"].iloc[ticks]])
+    ax.set_ylim(0, max(ax.get_ylim()[1], 1.05))
     ax.set(xlabel="cp", ylabel="Error relative to the root")
     sizes = ax.secondary_xaxis("top")
-    sizes.set_xticks(ticks, [f"{n_splits + 1:,}" for n_splits in table["n_splits"].iloc[ticks]])
+    sizes.set_xticks(x[ticks], [f"{n_splits + 1:,}" for n_splits in table["n_splits"].iloc[ticks]])
     sizes.set_xlabel("Leaves")
     legend(ax, entries)
     return ax
@@ -105,7 +117,7 @@ def plot_comparison(
     mean, std_error = table[f"cv_{metric}"], table[f"cv_{metric}_se"]
     folds = ax.plot(fold_scores[metric].to_numpy(), rows, "|", color=GREY, alpha=0.5, markersize=7)
     entries: list[tuple[Any, str]] = [
-        (ax.errorbar(mean, rows, xerr=std_error, fmt="o", color=BLUE), "Mean ± 1 standard error"),
+        (ax.errorbar(mean, rows, xerr=std_error, fmt="o", color=BLUE), "Mean of folds ± 1 SE"),
         (folds[0], f"Each of {len(folds):,} folds"),
     ]
     for part, name, shift, marker, colour in (
@@ -149,9 +161,7 @@ def _place_values(ax: Axes, values: Sequence[Any]) -> np.ndarray:
         order = list(values)
     labels = list(dict.fromkeys(map(_spell, order)))
     ticks = _thinned(len(labels), 8)
-    ax.set_xticks(ticks, [short_name(labels[tick]) for tick in ticks])
-    if sum(len(labels[tick]) for tick in ticks) > 45:
-        ax.set_xticks(ticks, ax.get_xticklabels(), rotation=30, ha="right")
+    name_columns(ax, ticks, [short_name(labels[tick]) for tick in ticks])
     return np.array([labels.index(_spell(value)) for value in values])
 
 
