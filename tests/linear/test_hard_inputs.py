@@ -95,6 +95,12 @@ def test_offset_and_scale_of_the_target(offset, scale):
     assert model.summary().r_squared == pytest.approx(plain.summary().r_squared)
 
 
+def test_a_constant_target_has_no_effects():
+    model = LinearRegression().fit(simulate("gaussian")[0], np.full(300, 0.1))
+    assert model.intercept_ == 0.1 and not model.coef_.any()
+    assert model.summary().coefficients.p_value[1:].isna().all()
+
+
 def test_nearly_collinear_columns_are_estimated_accurately():
     x = np.linspace(1, 2, 50)
     X, coef = x[:, None] ** np.arange(1, 6), np.array([1.0, -2, 3, -4, 5])

@@ -93,11 +93,8 @@ def measure(
     intercept = jnp.where(fit_intercept, family.link_of(y_mean), 0)
     y_shift, y_scale = jnp.zeros(()), jnp.ones(())
     if isinstance(family, Gaussian):
-        y_shift, intercept = intercept[0], jnp.zeros(1)
-        spread = mean_over_rows(
-            lambda tile: matmul(tile.weight, (tile.y - y_shift) ** 2), design, y, weight
-        )
-        y_scale = jnp.where(spread == 0, 1, jnp.sqrt(spread))
+        y_shift, y_scale = _target_units(design, y, weight, intercept[0], fit_intercept)
+        intercept = jnp.zeros(1)
     return Units(
         shift=jnp.where(fit_intercept, typical, 0),
         scale=jnp.append(1.0, scale),
@@ -107,6 +104,19 @@ def measure(
         penalty_scale=jnp.append(0.0, jnp.where(usable, penalised / scale, 0)),
         null=jnp.pad(intercept[:, None], ((0, 0), (0, len(scale)))),
     )
+
+
+def _target_units(
+    design: Design, y: AnyArray, weight: AnyArray, rough: Array, centred: Flag
+) -> tuple[Array, Array]:
+    """A second pass mends the mean's rounding, which in a constant target would look like data."""
+
+    def moments(tile: Tile) -> tuple[Array, Array]:
+        weighted = tile.weight * (tile.y - rough)
+        return weighted.sum(), (weighted * (tile.y - rough)).sum()
+
+    error, square = mean_over_rows(moments, design, y, weight)
+    return rough + centred * error, jnp.where(square == 0, 1, jnp.sqrt(square))
 
 
 def elastic_net(units: Units, alpha: Scalar, l1_ratio: Scalar) -> Penalty:
