@@ -1,7 +1,13 @@
 """CART trees and linear models as jitted, batched JAX operations."""
 
 from jaxcart import datasets
-from jaxcart.estimators.linear import LinearRegression, LogisticRegression
+from jaxcart.estimators.forests import RandomForestClassifier, RandomForestRegressor
+from jaxcart.estimators.linear import (
+    LinearRegression,
+    LogisticRegression,
+    SeparationWarning,
+    UnseenLevelWarning,
+)
 from jaxcart.estimators.trees.cart import CARTClassifier, CARTRegressor
 from jaxcart.metrics import evaluate, roc
 from jaxcart.selection import GridSearchCV, compare, cross_validate
@@ -13,6 +19,10 @@ __all__ = [
     "GridSearchCV",
     "LinearRegression",
     "LogisticRegression",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "SeparationWarning",
+    "UnseenLevelWarning",
     "compare",
     "cross_validate",
     "datasets",

@@ -62,7 +62,6 @@ def case_tables(case):
         dtype=dtypes,
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     X, y = table[[column["name"] for column in data["features"]]], table[data["target"]["name"]]
     train, test = data["train_rows"], data["test_rows"]

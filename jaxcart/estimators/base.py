@@ -64,6 +64,11 @@ def check_number(
     )
 
 
+def check_seed(name: str, value: Any) -> None:
+    if not isinstance(value, np.random.RandomState):
+        check_number(name, value, 0, 2**32 - 1, integer=True, also=[None])
+
+
 class Estimator(BaseEstimator):
     """A model that reads any table. Subclasses implement `_check_options` and `_fit`."""
 
@@ -136,6 +141,10 @@ class Estimator(BaseEstimator):
         kept = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
         self.__dict__ = {**kept, **fitted, **attributes}
         return self
+
+    def _with(self, **options: Any) -> Self:
+        """A shallow copy with other options. A plain copy would lose a Device."""
+        return copy.copy(self).set_params(device=self.device, **options)
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -216,8 +225,7 @@ class Classifier(ClassifierMixin, Estimator):
         super()._check_shared_options()
         check_class_weight(self.class_weight)
         check_number("downsample", self.downsample, 1, also=[None])
-        if not isinstance(self.random_state, np.random.RandomState):
-            check_number("random_state", self.random_state, 0, 2**32 - 1, integer=True, also=[None])
+        check_seed("random_state", self.random_state)
 
     def _labels(self, codes: AnyArray, matrix: AnyArray) -> AnyArray:
         """The labels of class codes: a JAX array if the input was one and they are numbers."""

@@ -1,6 +1,5 @@
 """Raw values to packed bin codes."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

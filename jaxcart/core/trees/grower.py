@@ -29,6 +29,7 @@ from jaxcart.core.trees.indexing import (
     take_each,
 )
 from jaxcart.core.trees.lanes import Features, best_rules, choose_features, first_best, mix
+from jaxcart.core.trees.layout import max_enumerated_levels
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
 from jaxcart.core.trees.schedule import Schedule
@@ -65,6 +66,7 @@ class Controls:
     # Otherwise surrogates are found only where some row of the table could need them.
     all_surrogates: Bool[AnyArray, " trees"]
     surrogates_ignore_missing: Bool[AnyArray, ""]
+    threshold_shift: Float[AnyArray, "trees features"]  # Decides where a value on a midpoint goes.
     max_surrogates: int = static()
     use_surrogate: int = static()
     max_competitors: int = static()
@@ -158,7 +160,13 @@ class Grower:
         kept, tables = self._histograms(state, block, features)
 
         objective = self.objective.of(block.root[:, None])
-        search = SplitSearch(objective, self.target.encoding, self.controls.min_leaf, self.schedule)
+        search = SplitSearch(
+            objective,
+            self.target.encoding,
+            self.controls.min_leaf,
+            max_enumerated_levels(self.controls.draws),
+            self.schedule,
+        )
         candidates = search.run(features, tables)
         gain, lane = first_best(candidates.rules.score.T)
         best = take_each(candidates, lax.iota(jnp.int32, len(lane)), lane)
@@ -171,13 +179,14 @@ class Grower:
         )
         left, right = self._children(block, best, division, state.trees.left_child(number))
         stats = (self._stats(nodes) for nodes in (block, left, right))
+        competitors = best_rules(candidates.rules, lane, self.controls.max_competitors)
         splits = Splits(
             block.node,
             self.objective.of(block.root).risk_drop(*stats),
             majority,
-            best.rules,
-            surrogates,
-            best_rules(candidates.rules, lane, self.controls.max_competitors),
+            self._shifted(best.rules, block.root),
+            self._shifted(surrogates, block.root[:, None]),
+            self._shifted(competitors, block.root[:, None]),
         )
         children, is_open = self._open(_interleave(left, right))
         is_real_child = jnp.repeat(is_split, 2)
@@ -329,6 +338,10 @@ class Grower:
         return kept, replace(
             children, ticket=jnp.where(subtracts, jnp.repeat(ticket, 2), NO_TICKET)
         )
+
+    def _shifted(self, rules: Rules, root: jax.Array) -> Rules:
+        shift = take(self.controls.threshold_shift, root, rules.feature)
+        return replace(rules, threshold=rules.threshold + shift)
 
     def _stats(self, nodes: Waiting) -> Stats:
         return self.target.encoding.decode(tuple(channel.T for channel in nodes.sums))

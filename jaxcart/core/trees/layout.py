@@ -12,7 +12,11 @@ import numpy as np
 from jaxcart.core.arrays import bucket
 
 LEVELS_PER_WORD = 16
-MAX_ENUMERATED_LEVELS = 15
+
+
+def max_enumerated_levels(draws: int | None) -> int:
+    """Up to here, a multiclass search tries all subsets of a factor's levels in a node."""
+    return 8 if draws else 15
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcart.core.arrays import bucket
-from jaxcart.core.trees.layout import MAX_ENUMERATED_LEVELS, Layout
+from jaxcart.core.trees.layout import Layout, max_enumerated_levels
 from jaxcart.core.trees.target import Encoding, Sums
 
 Kernel: TypeAlias = Literal["tiled", "scatter", "shared_memory"]
@@ -43,7 +43,9 @@ def table_bytes(layout: Layout, encoding: Encoding, draws: int | None) -> int:
     cells = sum(layout.lane_widths(draws))
     if encoding.n_classes > 2:
         for group, lanes in zip(layout.groups, layout.lanes(draws), strict=True):
-            cells += group.is_factor * lanes * 2 ** (min(group.bins, MAX_ENUMERATED_LEVELS) - 1)
+            cells += (
+                group.is_factor * lanes * 2 ** (min(group.bins, max_enumerated_levels(draws)) - 1)
+            )
     return cells * encoding.n_classes * (4 + 8 * sum(encoding.limbs[:2]))
 
 

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int32
 from jaxcart.core.arrays import pytree
 from jaxcart.core.trees.indexing import subtract
 from jaxcart.core.trees.lanes import Features, Lanes, at_bin, decode_bins, first_best
-from jaxcart.core.trees.layout import MAX_ENUMERATED_LEVELS
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
 from jaxcart.core.trees.schedule import Schedule
@@ -50,6 +49,7 @@ class SplitSearch:
     objective: Objective  # Of each node's tree, as [nodes, 1].
     encoding: Encoding
     min_leaf: jax.Array
+    max_enumerated: int
     schedule: Schedule
 
     def run(self, features: Features, tables: Sums) -> Candidates:
@@ -101,10 +101,10 @@ class SplitSearch:
         if self.encoding.n_classes <= 2:
             return self._cut_sorted_levels(sums, occupied, self.objective.level_key(levels))
         exact = self._cut_level_subsets(sums, occupied)
-        if len(occupied) <= MAX_ENUMERATED_LEVELS:
+        if len(occupied) <= self.max_enumerated:
             return exact
         ordered = self._cut_sorted_levels(sums, occupied, _principal_scores(levels))
-        is_few = occupied.sum(0) <= MAX_ENUMERATED_LEVELS
+        is_few = occupied.sum(0) <= self.max_enumerated
         return jax.tree.map(lambda few, many: jnp.where(is_few, few, many), exact, ordered)
 
     def _cut_sorted_levels(
@@ -126,7 +126,7 @@ class SplitSearch:
         Where a node has fewer levels than there are bits, the later subsets repeat earlier
         divisions, and so lose the tie.
         """
-        n_bits = min(len(occupied), MAX_ENUMERATED_LEVELS) - 1
+        n_bits = min(len(occupied), self.max_enumerated) - 1
         numbers = np.arange(1, 2**n_bits, dtype=np.int32)
         subsets = numbers ^ (numbers >> 1)
         bit = jnp.where(occupied, jnp.cumsum(occupied, 0, jnp.int32) - 1, n_bits)

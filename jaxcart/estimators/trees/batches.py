@@ -42,6 +42,7 @@ class Plan(Protocol):
     n_trees: int
     longest_sample: int
     expected_splits: int  # In one tree; it only saves time.
+    pool_growth: int  # The ratio of the pool's sizes: compilations against spare memory.
     draws: int | None
     n_rules: int  # Kept for each split.
 
@@ -76,7 +77,13 @@ class Batch:
         )
 
     def complexities(self, max_depth: int, min_split: int, *, exact: bool) -> np.ndarray:
-        found = self.run(complexities, self.on_device, np.array(max_depth, np.int32), np.array(min_split, np.int32), exact=exact)
+        found = self.run(
+            complexities,
+            self.on_device,
+            np.array(max_depth, np.int32),
+            np.array(min_split, np.int32),
+            exact=exact,
+        )
         return np.asarray(found)[: self.pool.n_splits]
 
     def tree(self, root: int, kept: np.ndarray) -> tuple[Trees, np.ndarray]:
@@ -114,10 +121,14 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
             objective, controls = plan.objective_and_controls(numbers, roots)
         while True:
             tried = schedule
-            trees, is_complete = table.run(grow, table.binned, table.target, samples, sums, objective, controls, schedule=tried)
+            trees, is_complete = table.run(
+                grow, table.binned, table.target, samples, sums, objective, controls, schedule=tried
+            )
             if is_complete:
                 return use(Batch(numbers, trees, objective, table.run))
-            schedule = replace(tried, max_splits=min(8 * tried.max_splits, size * n_entries))
+            schedule = replace(
+                tried, max_splits=min(plan.pool_growth * tried.max_splits, size * n_entries)
+            )
 
     return in_parallel(grow_batch, numbers, threads=None if is_cpu(table.device) else 1)
 
@@ -160,7 +171,7 @@ def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
     table = plan.table
     smallest = 2**15 if not is_cpu(table.device) else 2**13 if size > 1 else 2**14
     smallest = min(smallest, bucket(_FIRST_POOL_BYTES // _split_bytes(plan), 256))
-    max_splits = bucket(min(size, plan.n_trees) * plan.expected_splits, smallest, 8)
+    max_splits = bucket(min(size, plan.n_trees) * plan.expected_splits, smallest, plan.pool_growth)
     return make_schedule(
         kernel_for(table.device),
         table.binned.layout,

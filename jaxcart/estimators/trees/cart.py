@@ -1,6 +1,5 @@
 """Classification and regression trees."""
 
-import copy
 import math
 import warnings
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from jaxcart.estimators.folds import resolve_folds
 from jaxcart.estimators.trees.cp_table import choose_cp
 from jaxcart.estimators.trees.fitting import describe, fit_grid, fit_tree
 from jaxcart.estimators.trees.plans import longest_sample
-from jaxcart.estimators.trees.prediction import final_nodes, look_up, over_rows
+from jaxcart.estimators.trees.prediction import final_nodes, look_up
 from jaxcart.estimators.trees.settings import check_options, wants_xval
 from jaxcart.estimators.trees.table import Table, prepare
 
@@ -91,8 +90,8 @@ class CART(Estimator):
         table = self._prepare(data, longest_sample(request.folds))
         from_batch = fit_grid(table, vars(self), request, report)
 
-        def refit(candidate: Options) -> Self:
-            model = copy.copy(self).set_params(**candidate)
+        def refit(candidate: Options) -> Any:
+            model = self._with(**candidate)
             return model._adopt(data, from_batch(candidate) or model._fit(data, table))
 
         return refit
@@ -103,7 +102,7 @@ class CART(Estimator):
         return self._output(self._nodes(matrix), matrix)
 
     def _nodes(self, matrix: AnyArray) -> AnyArray:
-        return over_rows(final_nodes, self.tree_, matrix, self._prediction_device(matrix))
+        return final_nodes(self.tree_, matrix, self._prediction_device(matrix))
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -141,7 +140,7 @@ class CART(Estimator):
         )
         attributes = describe(tree, self.complexity_[kept], chosen, self.n_features_in_)
         attributes["cp_table_"] = attributes["cp_table_"].join(table.filter(["xerror", "xstd"]))
-        pruned = copy.copy(self).set_params(cp=chosen if chosen >= 0 else None)
+        pruned = self._with(cp=chosen if chosen >= 0 else None)
         vars(pruned).update(attributes)
         return pruned
 

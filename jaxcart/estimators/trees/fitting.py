@@ -14,7 +14,7 @@ from jaxcart.estimators.trees.batches import Batch, grow_all, root_stats
 from jaxcart.estimators.trees.cp_table import add_xerror, held_out_errors, make_cp_table
 from jaxcart.estimators.trees.held_out import Prunings, in_pieces, route_rows
 from jaxcart.estimators.trees.plans import CartPlan
-from jaxcart.estimators.trees.settings import Limits, size_limits, wants_xval
+from jaxcart.estimators.trees.settings import Limits, group_candidates, size_limits, wants_xval
 from jaxcart.estimators.trees.table import Table
 
 Attributes = dict[str, Any]
@@ -73,17 +73,9 @@ def fit_grid(
     its tree was in the batch."""
     settings = [{**options, **candidate} for candidate in request.candidates]
     limits, min_leaves = zip(*map(size_limits, settings), strict=True)
-    groups: dict[Any, list[int]] = {}
-    for number, (candidate, min_leaf) in enumerate(
-        zip(request.candidates, min_leaves, strict=True)
-    ):
-        others = frozenset(
-            (name, _identity(value)) for name, value in candidate.items() if name not in _LIMITS
-        )
-        groups.setdefault((min_leaf, others), []).append(number)
-
+    groups = group_candidates(request.candidates, _LIMITS, min_leaves)
     final = request.refit and len(groups) == 1 and not wants_xval(settings[0]["xval"])
-    for members in groups.values():
+    for members in groups:
         own_limits = {number: limits[number] for number in members}
         plan = CartPlan(
             table,
@@ -99,10 +91,6 @@ def fit_grid(
         return _final_tree(plan, last, chosen, _complexities(plan, last, chosen)) if final else None
 
     return refit
-
-
-def _identity(value: Any) -> Any:
-    return value if isinstance(value, str | int | float) else id(value)
 
 
 def _score_group(

@@ -12,7 +12,7 @@ from jaxcart.core.arrays import bucket
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.indexing import DROP, NOWHERE, take
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.routing import route
+from jaxcart.core.trees.routing import route, routes_of
 from jaxcart.core.trees.spans import zero_sums
 from jaxcart.core.trees.target import Stats, Sums, Target
 from jaxcart.core.trees.tree import LEAF, Trees, levels
@@ -85,7 +85,15 @@ def route_rows(
             pad_rows(roots[start : start + size], size, -1),
         )
         listed = pad_rows(some.astype(np.int32), size)
-        nodes, part = table.run(_route, batch.on_device, table.target, raw.take(some, size), listed, their_roots, on_cpu=on_cpu)
+        nodes, part = table.run(
+            _route,
+            batch.on_device,
+            table.target,
+            raw.take(some, size),
+            listed,
+            their_roots,
+            on_cpu=on_cpu,
+        )
         part = tuple(np.asarray(channel)[: batch.pool.n_nodes] for channel in part)
         sums = jax.tree.map(np.add, sums, part) if sums else part
         ends += [np.asarray(nodes)[: len(some)]] if per_row else []
@@ -101,7 +109,7 @@ def _route(
     trees: Trees, target: Target, X: jax.Array, rows: jax.Array, roots: jax.Array, on_cpu: bool
 ) -> tuple[jax.Array, Sums]:
     """A row whose root is negative is padding."""
-    nodes = route(trees, X, jnp.maximum(roots, 0)[None], on_cpu=on_cpu)[0]
+    nodes = route(routes_of(trees), X, jnp.maximum(roots, 0)[None], on_cpu=on_cpu)[0]
     cell = (
         jnp.where(roots >= 0, nodes, NOWHERE),
         0 if target.label is None else take(target.label, rows),

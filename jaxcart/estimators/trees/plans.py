@@ -86,6 +86,7 @@ class CartPlan:
         self.n_folds = len(self.folds) if self.folds else 0
         self.n_trees = self.n_folds + self.final
         self.longest_sample = longest_sample(self.folds)
+        self.pool_growth = 8
         self.draws: int | None = None
         self.min_leaf = size_limits(self.options)[1]
         paid_for = 1 / self.limits.cp if self.limits.cp > 0 else np.inf
@@ -128,6 +129,9 @@ class CartPlan:
         objective = make_objective(self.table, self.options, np.asarray(basis.weight))
         cp, risk = self.limits.cp, objective.risk(basis)
         alpha = cp * risk * objective.weights(roots).sum(0) / objective.weights(basis).sum(0)
+        # rpart sends an ordered level that lies on a midpoint down in `predict`, but up in `xval`.
+        predicts = (numbers == self.n_folds) | (self.reference is None)
+        is_ordered = [column.kind == "ordered" for column in self.table.data.schema.columns]
         controls = Controls(
             min_split=np.array(self.limits.min_split, np.int32),
             min_leaf=np.array(self.min_leaf, np.int32),
@@ -136,6 +140,7 @@ class CartPlan:
             seed=np.zeros(len(numbers), np.uint32),
             all_surrogates=numbers == self.n_folds,
             surrogates_ignore_missing=np.array(self.options["surrogate_style"] == 1),
+            threshold_shift=0.25 * np.outer(predicts, is_ordered),
             max_surrogates=self.max_surrogates,
             use_surrogate=int(self.options["use_surrogate"]),
             max_competitors=self.max_competitors,

@@ -1,15 +1,15 @@
 """A CART estimator's options: checked, and resolved to numbers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from jaxcart.estimators.base import check_choice, check_number
+from jaxcart.estimators.base import check_choice, check_number, check_seed
 
 NO_LIMIT = 2**30
 
@@ -23,6 +23,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "use_surrogate": partial(check_choice, choices=[0, 1, 2]),
     "surrogate_style": partial(check_choice, choices=[0, 1]),
     "pruning": partial(check_choice, choices=["rpart", "exact", "impurity"]),
+    "random_state": check_seed,
     "max_bins": partial(check_number, low=2, integer=True, also=["auto", None]),
 }
 
@@ -68,6 +69,21 @@ def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
 
 def at_most(limit: int | None) -> int:
     return NO_LIMIT if limit is None else min(int(limit), NO_LIMIT)
+
+
+def group_candidates(
+    candidates: Sequence[Mapping[str, Any]], may_differ: Collection[str], keys: Sequence[Any] = ()
+) -> list[list[int]]:
+    """The numbers of the candidates that agree in their other options, and in their `keys`."""
+    groups: dict[Any, list[int]] = {}
+    for number, candidate in enumerate(candidates):
+        others = frozenset(
+            (name, repr(value) if isinstance(value, str | Real) else id(value))
+            for name, value in candidate.items()
+            if name not in may_differ
+        )
+        groups.setdefault((others, keys[number] if keys else None), []).append(number)
+    return list(groups.values())
 
 
 def wants_xval(xval: Any) -> bool:

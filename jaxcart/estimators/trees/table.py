@@ -230,7 +230,12 @@ def _check_size(layout: Layout, data: Dataset) -> None:
 
 
 def _assign(
-    run: Runner, raw: RawRows, length: int, usable: np.ndarray | None, edges: np.ndarray, layout: Layout
+    run: Runner,
+    raw: RawRows,
+    length: int,
+    usable: np.ndarray | None,
+    edges: np.ndarray,
+    layout: Layout,
 ) -> tuple[jax.Array, Extremes]:
     counted = np.ones(len(raw.X), bool) if usable is None else usable
     all_counted = functools.cache(lambda: padded(counted[: raw.size], raw.size, raw.device))
@@ -243,7 +248,9 @@ def _assign(
             if is_whole
             else padded(counted[start : start + raw.size], raw.size, raw.device)
         )
-        result = run(assign_bins, raw.chunk(start), mask, on_device, layout=layout, on_cpu=run.on_cpu)
+        result = run(
+            assign_bins, raw.chunk(start), mask, on_device, layout=layout, on_cpu=run.on_cpu
+        )
         return result if raw.on_device else jax.block_until_ready(result)
 
     words, seen = None, []

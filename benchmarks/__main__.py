@@ -1,0 +1,78 @@
+"""Time jaxcart beside its peers, each in its own process. Peers that are not installed are skipped.
+
+"cold" runs from the start of the process to the first result, with imports and compilation but
+without making the table. "warm" is the median of the later runs, "cores" their CPU time over wall
+time, and "peak" the process's host memory, the table included.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+
+from benchmarks.jobs import JOBS
+
+_MODULES = {"scikit-learn": "sklearn"}
+
+
+def run_contender(job_name, name, rows, options):
+    environment = os.environ | {
+        "BENCHMARK_DEVICE": options.device,
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+    if name != "jaxcart":  # Unbound, the peers' threads can share one core, which would flatter us.
+        environment["OMP_PROC_BIND"] = "true"
+    else:
+        environment["JAX_PLATFORMS"] = "cuda,cpu" if options.device == "gpu" else "cpu"
+    if name.startswith(("scikit-learn", "glum")):  # Their own thread pools would inherit one core.
+        del environment["OMP_PROC_BIND"]
+    request = json.dumps([job_name, name, rows, options.device_data, time.time()])
+    command = [sys.executable, "-m", "benchmarks.measure", request]
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def run_job(job_name, options):
+    job = JOBS[job_name]
+    rows = options.rows or job.rows
+    print(f"\n{job.title}; {rows:,} rows, {options.device.upper()}")
+    print(
+        f"{'':30}{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}{job.quality:>10}"
+    )
+    ours = None
+    for name in job.contenders:
+        package = name.split()[0]
+        if options.only and not name.startswith(("jaxcart", *options.only)):
+            continue
+        if importlib.util.find_spec(_MODULES.get(package, package)) is None:
+            print(f"{name:30}not installed")
+            continue
+        found = run_contender(job_name, name, rows, options)
+        ours = ours or found["warm"]
+        print(
+            f"{name:30}{found['cold']:8.2f}{found['warm']:10.4f}{found['warm'] / ours:8.1f}"
+            f"{found['cores']:7.1f}{found['peak'] / 1e6:9.0f}{found['quality']:10.4g}",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="job", help=f"all, or any of: {', '.join(JOBS)}")
+    parser.add_argument("--rows", type=int, help="instead of each job's own size")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--device-data", action="store_true", help="start from arrays on the GPU")
+    parser.add_argument("--only", action="append", metavar="PEER", help="leave the other peers out")
+    options = parser.parse_args()
+    names = list(JOBS) if options.jobs == ["all"] else options.jobs or ["tune", "tune-sklearn"]
+    if unknown := set(names) - set(JOBS):
+        parser.error(f"unknown jobs {sorted(unknown)}; choose from {list(JOBS)}")
+    for name in names:
+        run_job(name, options)
+
+
+if __name__ == "__main__":
+    main()

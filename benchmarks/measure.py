@@ -1,0 +1,63 @@
+"""Time one contender on one job, in a process of its own, and print the figures as JSON."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+
+from benchmarks.jobs import JOBS
+
+_WARM_SECONDS = 4  # Warm runs go on until about then, within the counts below.
+_WARM_RUNS = range(3, 16)
+
+
+def to_device(package, array):
+    if package == "jaxcart":
+        import jax
+
+        with jax.enable_x64(True):
+            return jax.device_put(array).block_until_ready()
+    if package == "xgboost":
+        import cupy
+
+        return cupy.asarray(array)
+    return array
+
+
+def measure(job, name, rows, device_data, launched):
+    startup = time.time() - launched
+    table = job.table(rows)
+    prepared = [job.setup[name](*table)] if job.setup else []
+    if device_data:
+        table = [to_device(name.split()[0], array) for array in table]
+
+    def run():
+        wall, cpu = time.perf_counter(), time.process_time()
+        quality = job.contenders[name](*prepared, *table)
+        return time.perf_counter() - wall, time.process_time() - cpu, quality
+
+    cold, _, quality = run()
+    walls, cpus = [], []
+    while len(walls) < (1 if cold > 30 else _WARM_RUNS.start) or (
+        sum(walls) < _WARM_SECONDS and len(walls) < _WARM_RUNS[-1]
+    ):
+        del quality  # It holds the last model.
+        wall, cpu, quality = run()
+        walls.append(wall)
+        cpus.append(cpu)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    return {
+        "cold": startup + cold,
+        "warm": statistics.median(walls),
+        "cores": sum(cpus) / sum(walls),
+        "peak": peak,
+        "quality": quality(),
+    }
+
+
+if __name__ == "__main__":
+    job_name, *arguments = json.loads(sys.argv[1])
+    print(json.dumps(measure(JOBS[job_name], *arguments)))

@@ -1,0 +1,70 @@
+"""Bootstrap samples, and the compact form in which a forest keeps its many trees."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32, UInt32
+
+from jaxcart.core.arrays import AnyArray, namespace, pytree
+from jaxcart.core.trees.indexing import take
+from jaxcart.core.trees.lanes import mix
+from jaxcart.core.trees.routing import Routes, route, routes_of
+from jaxcart.core.trees.tree import LEAF, Trees
+
+
+@pytree
+class Grove:
+    """Trees one after another, with values at their leaves only."""
+
+    routes: Routes
+    leaf: Int32[AnyArray, " nodes"]  # A leaf's row of `values`.
+    values: Float[AnyArray, "leaves outputs"]
+
+
+def bootstrap(
+    seeds: UInt32[AnyArray, " trees"], n_rows: Any, n_draws: int
+) -> Int32[AnyArray, "trees draws"]:
+    """Row numbers with replacement. Each is a hash of its seed and place, on any device."""
+    xp = namespace(seeds, n_rows)
+    places = xp.arange(n_draws, dtype=np.uint32)
+    bits = mix(mix(places + seeds[:, None]) ^ seeds[:, None]).astype(np.uint64)
+    return (bits * xp.asarray(n_rows).astype(np.uint64) >> 32).astype(np.int32)
+
+
+def tree_by_tree(trees: Trees) -> tuple[Grove, Any, Any]:
+    """A pool's nodes ordered by tree and then padding, the gain at each, and each tree's size."""
+    xp, nodes = namespace(trees.nodes.split), trees.nodes
+    number = xp.arange(len(nodes.split), dtype=np.int32)
+    owner = xp.where(number < trees.n_nodes, nodes.root, trees.n_roots).astype(np.int16)
+    routes, values = routes_of(trees), nodes.value
+    gains = xp.where(
+        nodes.split == LEAF, 0, xp.take(trees.splits.primary.score, nodes.split, mode="clip")
+    )
+    if trees.n_roots > 1:
+        order = xp.argsort(owner, stable=True)
+        place = xp.argsort(order).astype(np.int32)
+        routes = replace(routes, step=place[number + routes.step] - place)
+        routes, values, gains, owner = jax.tree.map(
+            lambda a: a[order], (routes, values, gains, owner)
+        )
+    sizes = xp.diff(xp.searchsorted(owner, xp.arange(trees.n_roots + 1, dtype=np.int16)))
+    is_leaf = routes.step == 0
+    leaves = xp.argsort(~is_leaf, stable=True)[: len(number) // 2 + trees.n_roots]
+    return Grove(routes, xp.cumsum(is_leaf, dtype=np.int32) - 1, values[leaves]), gains, sizes
+
+
+def sum_values(
+    grove: Grove,
+    roots: Int32[AnyArray, " trees"],
+    counts: Float[AnyArray, " trees"],
+    X: Float[AnyArray, "rows features"],
+    *,
+    on_cpu: bool,
+) -> Float[Array, "rows outputs"]:
+    """The sum over some trees of the values of each row's leaves."""
+    nodes = route(grove.routes, X, roots[:, None], on_cpu=on_cpu)
+    values = take(grove.values, take(grove.leaf, nodes))
+    return (values * jnp.asarray(counts)[:, None, None]).sum(0)

@@ -1,0 +1,369 @@
+"""The forest estimators."""
+
+import warnings
+import weakref
+import zlib
+from collections.abc import Callable
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from sklearn.metrics import accuracy_score, r2_score
+
+from jaxcart.core.arrays import AnyArray
+from jaxcart.core.predictions import Predictions
+from jaxcart.data import Dataset
+from jaxcart.devices import resolve_device
+from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_choice, check_number
+from jaxcart.estimators.batch import FoldResult, Options, Request
+from jaxcart.estimators.forests.bags import Bags, make_bags
+from jaxcart.estimators.forests.growing import ForestPlan, grow_forest
+from jaxcart.estimators.forests.voting import (
+    Forest,
+    likeliest,
+    out_of_bag_values,
+    permutation_losses,
+)
+from jaxcart.estimators.trees.plans import longest_sample, rows_to_train_on
+from jaxcart.estimators.trees.settings import check_options, group_candidates
+from jaxcart.estimators.trees.table import Table, prepare
+from jaxcart.progress import progress_bar
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHARED_OPTIONS = frozenset(
+    {"n_estimators", "criterion", "max_features", "min_samples_split", "min_samples_leaf"}
+    | {"max_depth", "max_samples", "bootstrap"}
+)
+
+# Beside the models, so that no pickle or saved file holds training rows.
+_training_data: weakref.WeakKeyDictionary[Forest, Dataset] = weakref.WeakKeyDictionary()
+
+
+class RandomForest(Estimator):
+    """What classification and regression forests share."""
+
+    _criteria: ClassVar[tuple[str, ...]]
+    _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
+
+    n_estimators: int
+    max_bins: int | str | None
+    oob_score: bool
+
+    forest_: Forest
+    bags_: Bags
+    feature_importances_: np.ndarray
+    fingerprint_: int
+
+    def _check_options(self) -> None:
+        self._check_values(vars(self))
+
+    def _check_values(self, options: Options) -> None:
+        check_options(options, self._criteria)
+        check_number("n_estimators", options["n_estimators"], 1, integer=True)
+        for name in ("min_samples_split", "min_samples_leaf"):
+            check_number(name, options[name], 1, integer=True)
+        for name in ("bootstrap", "oob_score"):
+            check_choice(name, options[name], [True, False])
+        for name, words in (("max_features", ["sqrt", "log2", None]), ("max_samples", [None])):
+            if isinstance(options[name], Integral):
+                check_number(name, options[name], 1, integer=True)
+            else:
+                check_number(name, options[name], 0, 1, exclusive=True, also=words)
+
+    def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
+        table = table or prepare(data, self.max_bins, resolve_device(self.device, data.X))
+        bags = make_bags(rows_to_train_on(table, vars(self), None), data.n_rows, vars(self))
+        if self.oob_score:
+            _require_rows_left_out(bags)
+        with progress_bar(self.n_estimators, "Growing", unit="tree") as advance:
+            trees, gains = grow_forest(
+                ForestPlan(table, vars(self), bags, int(self.n_estimators)), advance
+            )
+        forest, totals = Forest(tuple(trees)), gains.sum(1, keepdims=True)
+        shares = (gains / np.where(totals > 0, totals, 1)).sum(0)
+        _training_data[forest] = data
+        return {
+            "forest_": forest,
+            "bags_": bags,
+            "feature_importances_": shares / (shares.sum() or 1),
+            "fingerprint_": _fingerprint(data),
+            **(_score_out_of_bag(forest, bags, data, table.device) if self.oob_score else {}),
+        }
+
+    def _fit_batch(
+        self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
+    ) -> Callable[[Options], Self]:
+        settings = [vars(self) | dict(candidate) for candidate in request.candidates]
+        for options in settings:
+            self._check_values(options)
+        device = resolve_device(self.device, data.X)
+        table = prepare(data, self.max_bins, device, longest_sample(request.folds))
+        for members in group_candidates(request.candidates, ["n_estimators"]):
+            members.sort(key=lambda number: settings[number]["n_estimators"])
+            options, sizes = (
+                settings[members[0]],
+                [int(settings[number]["n_estimators"]) for number in members],
+            )
+            for fold, (train, test) in enumerate(request.folds):
+                bags = make_bags(rows_to_train_on(table, options, train), data.n_rows, options)
+                forest = Forest(
+                    tuple(grow_forest(ForestPlan(table, options, bags, sizes[-1]), int)[0])
+                )
+                scored = (test, train) if request.train_scores else (test,)
+                report(
+                    FoldResult(
+                        fold,
+                        members,
+                        *(_staged(forest, sizes, data.take(rows), device) for rows in scored),
+                    )
+                )
+
+        def refit(candidate: Options) -> Any:
+            model = self._with(**candidate)
+            return model._adopt(data, model._fit(data, table))
+
+        return refit
+
+    def _mean_values(self, matrix: AnyArray) -> AnyArray:
+        with jax.enable_x64(True):
+            return self.forest_.total(matrix, self._prediction_device(matrix)) / len(
+                self.forest_.trees
+            )
+
+    def oob_importances(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.Series:
+        """Permutation importance: how much shuffling a feature raises each tree's error on the
+        rows that it left out, on average. The error is the share of wrong classes, or the MSE.
+
+        Parameters
+        ----------
+        X, y, sample_weight : optional
+            The training data again. Only a model that was pickled or loaded needs them.
+        """
+        self._check_fitted()
+        _require_rows_left_out(self.bags_)
+        data = _training_data.get(self.forest_) if X is None else self._read(X, y, sample_weight)
+        if data is None or _fingerprint(data) != self.fingerprint_:
+            raise ValueError(
+                "oob_importances needs the very rows that the forest was fitted on, unchanged and "
+                "in their order, and a copied or loaded model keeps none. Pass them as to fit."
+            )
+        losses = []
+        with progress_bar(len(self.forest_.trees), "Permuting", unit="tree") as advance:
+            for loss in permutation_losses(
+                self.forest_, self.bags_, data, self._prediction_device(data.X)
+            ):
+                losses.append(loss)
+                advance(1)
+        means = np.mean(losses, 0) if losses else np.nan
+        return pd.Series(means, list(self.schema_.names), name="importance")
+
+    def plot_importances(
+        self, ax: "Axes | None" = None, *, max_features: int | None = 20
+    ) -> "Axes":
+        """Draw the largest ``feature_importances_`` as bars, and return the axes."""
+        from jaxcart.display import plots
+
+        self._check_fitted()
+        return plots.plot_importances(
+            self.schema_.names, self.feature_importances_, ax, max_features
+        )
+
+
+def _require_rows_left_out(bags: Bags) -> None:
+    if not bags.with_replacement and bags.size == bags.n_rows:
+        raise ValueError(
+            "With bootstrap=False every tree sees every row, so none is out of bag. Use "
+            "bootstrap=True, or a max_samples below 1."
+        )
+
+
+def _fingerprint(data: Dataset) -> int:
+    rows = slice(None, None, -(-data.n_rows // 256))
+    parts = [
+        data.n_rows,
+        data.X[rows],
+        data.y[rows],
+        *([] if data.weight is None else [data.weight[rows]]),
+    ]
+    values = np.concatenate([np.asarray(part, np.float64).ravel() for part in parts])
+    return zlib.crc32(np.nan_to_num(values).tobytes())
+
+
+def _score_out_of_bag(forest: Forest, bags: Bags, data: Dataset, device: Any) -> dict[str, Any]:
+    values = out_of_bag_values(forest, bags, data, device)
+    rows = np.flatnonzero(~np.isnan(values[:, 0]))
+    if len(rows) < bags.n_rows:
+        warnings.warn(
+            f"{bags.n_rows - len(rows)} training rows were in every tree's sample, so oob_score_ "
+            "leaves them out. Raise n_estimators.",
+            stacklevel=4,
+        )
+    truth, weight = np.asarray(data.y)[rows], None if data.weight is None else data.weight[rows]
+    if data.classes is None:
+        score = r2_score(truth, values[rows, 0], sample_weight=weight) if len(rows) else np.nan
+        return {"oob_score_": float(score), "oob_prediction_": values[:, 0]}
+    score = (
+        accuracy_score(truth, likeliest(values[rows]), sample_weight=weight)
+        if len(rows)
+        else np.nan
+    )
+    return {"oob_score_": float(score), "oob_decision_function_": values}
+
+
+def _staged(forest: Forest, sizes: list[int], data: Dataset, device: Any) -> Predictions:
+    """The predictions of the forest's first trees, for each of the ascending `sizes`."""
+    total, means = np.zeros(1), []
+    for start, stop in zip([0, *sizes], sizes, strict=False):
+        total = (
+            total + np.asarray(forest.total(data.X, device, start, stop)) if stop > start else total
+        )
+        means.append(total / stop)
+    values, truth = np.stack(means), np.asarray(data.y)
+    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    if data.classes is None:
+        return Predictions(truth, weight, values[..., 0])
+    return Predictions(truth, weight, likeliest(values), values)
+
+
+class RandomForestClassifier(Classifier, RandomForest):
+    """A forest of classification trees, whose probabilities are averaged.
+
+    Parameters
+    ----------
+    n_estimators : int, default=500
+        The number of trees (ranger's ``num.trees``).
+    criterion : "gini", "entropy" or "misclassification", default="gini"
+    max_features : "sqrt", "log2", int, float or None, default="sqrt"
+        The features drawn at each node (``mtry``): a number, a share, or None for all.
+    min_samples_split : int, default=2
+        The fewest rows in a node that is split (``min.node.size`` + 1). A row drawn twice counts
+        twice.
+    min_samples_leaf : int, default=1
+        The fewest rows in a leaf (``min.bucket``).
+    max_depth : int, optional
+    max_samples : int or float, optional
+        The rows drawn for each tree, as a number or a share (``sample.fraction``).
+    bootstrap : bool, default=True
+        Whether they are drawn with replacement (``replace``).
+    oob_score : bool, default=False
+        Whether to predict each training row with the trees that left it out.
+    class_weight, downsample, max_bins, formula, categorical_features, device
+        As for `CARTClassifier`.
+    random_state : int, default=0
+        One value gives one forest, on any device.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    feature_importances_ : array of shape (n_features,)
+        Each feature's share of a tree's fall in impurity, averaged over the trees.
+    oob_score_ : float
+        With ``oob_score``: the accuracy of ``oob_decision_function_``.
+    oob_decision_function_ : array of shape (n_rows, n_classes)
+        NaN for a row that was in every tree's sample, or that the fit did not use.
+    """
+
+    _criteria = "gini", "entropy", "misclassification"
+    _batch_options = _SHARED_OPTIONS | {"class_weight"}
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 500,
+        criterion: str = "gini",
+        max_features: str | float | None = "sqrt",
+        min_samples_split: int = 2,
+        min_samples_leaf: int = 1,
+        max_depth: int | None = None,
+        max_samples: float | None = None,
+        bootstrap: bool = True,
+        oob_score: bool = False,
+        class_weight: Any = None,
+        downsample: float | None = None,
+        max_bins: int | str | None = "auto",
+        formula: str | None = None,
+        categorical_features: Any = None,
+        device: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_features = max_features
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.max_samples = max_samples
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.class_weight = class_weight
+        self.downsample = downsample
+        self.max_bins = max_bins
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.device = device
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> AnyArray:
+        """The likeliest class."""
+        matrix = self._encode(X)
+        with jax.enable_x64(True):
+            return self._labels(likeliest(self._mean_values(matrix)), matrix)
+
+    def predict_proba(self, X: Any) -> AnyArray:
+        """The mean over the trees of the shares of ``classes_`` in each row's leaf."""
+        matrix = self._encode(X)
+        return self._output(self._mean_values(matrix), matrix)
+
+
+class RandomForestRegressor(Regressor, RandomForest):
+    """A forest of regression trees.
+
+    The options are those of `RandomForestClassifier`, less the ones about classes. As in ranger,
+    a node of 5 rows or fewer is not split. With ``oob_score``, ``oob_score_`` is the R² of
+    ``oob_prediction_``.
+    """
+
+    _criteria = ("squared_error",)
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 500,
+        criterion: str = "squared_error",
+        max_features: str | float | None = "sqrt",
+        min_samples_split: int = 6,
+        min_samples_leaf: int = 1,
+        max_depth: int | None = None,
+        max_samples: float | None = None,
+        bootstrap: bool = True,
+        oob_score: bool = False,
+        max_bins: int | str | None = "auto",
+        formula: str | None = None,
+        categorical_features: Any = None,
+        device: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_features = max_features
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.max_samples = max_samples
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.max_bins = max_bins
+        self.formula = formula
+        self.categorical_features = categorical_features
+        self.device = device
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> AnyArray:
+        """The mean over the trees of the mean in each row's leaf."""
+        matrix = self._encode(X)
+        with jax.enable_x64(True):
+            return self._output(self._mean_values(matrix)[:, 0], matrix)

@@ -1,0 +1,143 @@
+"""A fitted forest's predictions, with all its trees or with each on the rows it left out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcart.core.arrays import AnyArray, bucket
+from jaxcart.core.trees.forest import Grove, sum_values
+from jaxcart.data import Dataset
+from jaxcart.estimators.forests.bags import Bags
+from jaxcart.estimators.runner import Runner
+from jaxcart.estimators.trees.chunks import in_parallel, pad_rows
+from jaxcart.estimators.trees.prediction import device_copy, over_rows
+
+_GROVE_TREES = 25
+_GROVE_NODES = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    trees: tuple[Grove, ...]
+
+    def total(self, X: AnyArray, device: Any, start: int = 0, stop: int | None = None) -> AnyArray:
+        """[rows, outputs]: the sum of the values of the trees from `start` to `stop`."""
+        stop = len(self.trees) if stop is None else stop
+        parts = []
+        for first, roots, grove in self._groves(device):
+            own = roots[max(start - first, 0) : max(stop - first, 0)]
+            size = 1 if stop - start == 1 else _GROVE_TREES
+            if len(own):  # Spare trees start at the last node, a leaf.
+                parts.append(
+                    (
+                        grove,
+                        pad_rows(own, size, len(grove.leaf) - 1),
+                        pad_rows(np.ones(len(own)), size),
+                    )
+                )
+
+        def compute(run: Runner, rows: Any) -> Any:
+            sums = [run(sum_values, *part, rows, on_cpu=run.on_cpu) for part in parts]
+            return sum(map(np.asarray, sums) if run.on_cpu else sums)
+
+        return over_rows(compute, X, device, n_trees=min(stop - start, _GROVE_TREES))
+
+    def _groves(self, device: Any) -> list[tuple[int, np.ndarray, Grove]]:
+        """The trees joined in groups of one shape: each one's first tree, its roots and its arrays."""
+
+        def join() -> list[tuple[int, np.ndarray, Grove]]:
+            sizes = np.array([len(tree.leaf) for tree in self.trees])
+            count = int(np.clip(_GROVE_NODES // sizes.max(), 1, _GROVE_TREES))
+            firsts = range(0, len(sizes), count)
+            most = int(np.add.reduceat(sizes, firsts).max()) + 1
+            step = max(bucket(most, 1) // 16, 2**14)
+            length = -(-most // step) * step
+            return [
+                (first, *_join(self.trees[first : first + count], length, device))
+                for first in firsts
+            ]
+
+        return device_copy(self, device, join)
+
+
+def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarray, Grove]:
+    sizes = np.array([[len(tree.leaf), len(tree.values)] for tree in trees])
+    roots, first_leaves = (np.cumsum(sizes, 0) - sizes).T.astype(np.int32)
+    routes = jax.tree.map(
+        lambda *parts: pad_rows(np.concatenate(parts), length), *(tree.routes for tree in trees)
+    )
+    leaf = np.concatenate(
+        [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
+    )
+    values = pad_rows(np.concatenate([tree.values for tree in trees]), length // 2 + _GROVE_TREES)
+    return roots, jax.device_put(Grove(routes, pad_rows(leaf, length), values), device)
+
+
+def likeliest(probabilities: Any) -> Any:
+    """The first of the classes that tie, whichever way a device rounded their sums."""
+    return (probabilities >= probabilities.max(-1, keepdims=True) * (1 - 1e-12)).argmax(-1)
+
+
+def out_of_bag_values(forest: Forest, bags: Bags, data: Dataset, device: Any) -> np.ndarray:
+    """[rows, outputs]: each row's mean over the trees that left it out; NaN if none did."""
+    total = np.zeros((data.n_rows, forest.trees[0].values.shape[1]))
+    counts = np.zeros((data.n_rows, 1))
+    for rows, values in _for_each_tree(
+        forest, bags, data, device, lambda rows, X, predict, _: (rows, predict(X))
+    ):
+        total[rows] += values
+        counts[rows] += 1
+    with np.errstate(invalid="ignore"):
+        return total / counts
+
+
+def permutation_losses(
+    forest: Forest, bags: Bags, data: Dataset, device: Any
+) -> Iterator[np.ndarray]:
+    """For each tree, how much shuffling each feature raises its error on the rows it left out."""
+    y = np.asarray(data.y)
+
+    def of_tree(rows: np.ndarray, X: np.ndarray, predict: Any, number: int) -> np.ndarray:
+        weight = None if data.weight is None else data.weight[rows]
+
+        def error() -> float:
+            values = predict(X)
+            errors = (
+                (values[:, 0] - y[rows]) ** 2
+                if data.classes is None
+                else likeliest(values) != y[rows]
+            )
+            return float(np.average(errors, weights=weight))
+
+        routes, rng = forest.trees[number].routes, np.random.default_rng([bags.seed, number])
+        losses, baseline = np.zeros(X.shape[1]), error()
+        for feature in np.unique(routes.primary.feature[routes.step != 0]):
+            column = X[:, feature].copy()
+            X[:, feature] = rng.permutation(column)
+            losses[feature] = error() - baseline
+            X[:, feature] = column
+        return losses
+
+    return _for_each_tree(forest, bags, data, device, of_tree)
+
+
+def _for_each_tree(
+    forest: Forest, bags: Bags, data: Dataset, device: Any, work: Callable[..., Any]
+) -> Iterator[Any]:
+    """``work(rows, their values, predict, tree)`` for each tree that left some row out."""
+    X = np.asarray(data.X)
+    forest.total(X[:1], device, 0, 1)  # One thread makes the device's copy.
+
+    def of_tree(number: int) -> Any:
+        if not len(rows := bags.outside(number)):
+            return None
+        return work(
+            rows, X.take(rows, 0), lambda X: forest.total(X, device, number, number + 1), number
+        )
+
+    return (
+        result for result in in_parallel(of_tree, range(len(forest.trees))) if result is not None
+    )
