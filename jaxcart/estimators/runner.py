@@ -9,9 +9,12 @@ import jax
 
 Result = TypeVar("Result")
 
-_UNOPTIMIZED: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):  # Its older code generator takes half as long again.
-    _UNOPTIMIZED["xla_cpu_use_fusion_emitters"] = False
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "small": {"xla_backend_optimization_level": 0},
+    "gpu": {"xla_gpu_autotune_level": 0},  # Trying variants of each kernel doubles the first fit.
+}
+if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.
+    _OPTIONS["small"]["xla_cpu_use_fusion_emitters"] = False
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,10 @@ class Runner:
         return self.device.platform == "cpu"
 
     def __call__(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
-        return _jit(function, tuple(static), self.is_small and self.on_cpu)(*arguments, **static)
+        target = "small" if self.is_small and self.on_cpu else self.device.platform
+        return _jit(function, tuple(static), target)(*arguments, **static)
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], static: tuple[str, ...], unoptimized: bool) -> Any:
-    options = _UNOPTIMIZED if unoptimized else None
-    return jax.jit(function, static_argnames=static, compiler_options=options)
+def _jit(function: Callable[..., Any], static: tuple[str, ...], target: str) -> Any:
+    return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))

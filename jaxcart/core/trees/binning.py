@@ -1,5 +1,7 @@
 """Raw values to packed bin codes."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Integer, UInt32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, static
-from jaxcart.core.trees.indexing import DROP, IN_BOUNDS, NOWHERE, take
+from jaxcart.core.trees.indexing import DROP, NOWHERE, take
 from jaxcart.core.trees.layout import Layout
 from jaxcart.core.trees.rules import Rules
 
@@ -44,7 +46,7 @@ class Binned:
 def choose_edges(
     values: Float[AnyArray, " sample"], max_bins: int
 ) -> tuple[Float[AnyArray, " bins"], Integer[AnyArray | np.generic, ""]]:
-    """The smallest value of each bin, ascending and padded with NaN, and the distinct values' count.
+    """Each bin's smallest value, ascending and padded with NaN, and the distinct values' count.
 
     Every distinct value gets a bin if that is possible. Otherwise bins are quantiles, narrower in
     the tails, in which a frequent value has a bin to itself and leaves the rest to other values.
@@ -87,35 +89,31 @@ def _quantile_grid(n_bins: int) -> np.ndarray:
 
 @pytree
 class Extremes:
-    """What binning some rows has seen. Values are order-preserving integers, see `_to_key`."""
+    """What binning some rows has seen."""
 
-    lowest: Integer[Array, " cells"]
-    highest: Integer[Array, " cells"]
+    highest: Integer[Array, " cells"]  # As order-preserving integers, see `_to_key`.
+    any_below: Bool[Array, " columns"]  # Whether a value lies below the first edge.
     any_missing: Bool[Array, " columns"]
     any_empty_row: Bool[Array, ""]
 
     def merge(self, other: "Extremes") -> "Extremes":
-        xp = namespace(self.lowest)
-        return Extremes(
-            xp.minimum(self.lowest, other.lowest),
-            xp.maximum(self.highest, other.highest),
-            self.any_missing | other.any_missing,
-            self.any_empty_row | other.any_empty_row,
-        )
+        return jax.tree.map(namespace(self.highest).maximum, self, other)
 
-    def values(self) -> tuple[AnyArray, AnyArray]:
-        """The lowest and highest value of each cell; NaN in an empty one."""
-        kind = f"float{8 * self.lowest.dtype.itemsize}"
-        lowest, highest = (_flip(key).view(kind) for key in (self.lowest, self.highest))
-        return lowest.astype(np.float64), highest.astype(np.float64)
+    def highest_values(self) -> AnyArray:
+        """NaN in an empty cell."""
+        return _flip(self.highest).view(f"float{8 * self.highest.dtype.itemsize}")
 
 
-def make_binned(words: UInt32[Array, "rows words"], seen: Extremes, layout: Layout) -> Binned:
-    xp, (lowest, highest) = namespace(seen.lowest), seen.values()
-    before = xp.append(0, xp.cumsum(lowest <= highest))[layout.offsets]
+def make_binned(
+    words: UInt32[Array, "rows words"], edges: AnyArray, seen: Extremes, layout: Layout
+) -> Binned:
+    """Edges are values of the table, so each is its bin's lowest; only the first may not be."""
+    xp, highest = namespace(seen.highest), seen.highest_values()
+    before = xp.append(0, xp.cumsum(~xp.isnan(highest)))[layout.offsets]
     is_factor = np.array([group.is_factor for group in layout.groups for _ in group.features])
     needed = xp.where(seen.any_missing, NOWHERE, xp.diff(before) * is_factor)
-    return Binned(words, lowest, highest, needed[layout.columns], layout)
+    extremes = edges.astype(np.float64), highest.astype(np.float64)
+    return Binned(words, *extremes, needed[layout.columns], layout)
 
 
 def assign_bins(
@@ -128,78 +126,66 @@ def assign_bins(
 ) -> tuple[UInt32[Array, "rows words"], Extremes]:
     """Pack the codes of all rows, and find the extremes of those that are `counted`.
 
-    `edges` holds the smallest value of each cell of `layout.offsets`, padded with NaN.
+    `edges` holds the smallest value of each cell of `layout.offsets`, padded with NaN; for a
+    factor, its codes.
     """
-    n_rows, n_features = X.shape
-    n_cells = int(layout.offsets[-1])
+    (n_rows, n_features), n_cells = X.shape, int(layout.offsets[-1])
     copies = 1 if on_cpu else max(1, min(_ACCELERATOR_COPIES, 2**20 // n_cells))
     tile = int(np.gcd(n_rows, 1 << (_CPU_TILE_VALUES // n_features).bit_length()))
     tile = tile if on_cpu else n_rows
+    first_cells = layout.offsets[:-1]
 
     def bin_tile(seen: Extremes, part: tuple[jax.Array, jax.Array]) -> tuple[Extremes, jax.Array]:
-        values, counted = part
-        in_order = np.array_equal(layout.features, np.arange(n_features))
-        values = values.T if in_order else values.T[layout.features]
-        codes, missing = _search(values, jnp.asarray(edges), layout), jnp.isnan(values)
-        copy = lax.iota(jnp.int32, tile) % copies * n_cells
-        cell = jnp.where(counted & ~missing, copy + layout.offsets[:-1, None] + codes, NOWHERE)
-        keys = _to_key(values)
+        values, counted = part[0], part[1][:, None]
+        if not np.array_equal(layout.features, np.arange(n_features)):
+            values = values[:, layout.features]
+        missing = jnp.isnan(values)
+        cell = jnp.where(missing, first_cells, _search(values, edges, layout, unroll=not on_cpu))
+        copy = lax.iota(jnp.int32, tile)[:, None] % copies * n_cells
+        is_below = values < take(edges, first_cells + layout.has_missing)
+        counted_cell = jnp.where(counted & ~missing, copy + cell, NOWHERE)
         seen = Extremes(
-            seen.lowest.at[cell].min(keys, **DROP),
-            seen.highest.at[cell].max(keys, **DROP),
-            seen.any_missing | (counted & missing).any(1),
-            seen.any_empty_row | (layout.has_missing and (counted & missing.all(0)).any()),
+            seen.highest.at[counted_cell].max(_to_key(values), **DROP),
+            seen.any_below | (counted & is_below).any(0),
+            seen.any_missing | (counted & missing).any(0),
+            seen.any_empty_row | (layout.has_missing and (counted[:, 0] & missing.all(1)).any()),
         )
-        return seen, _pack(codes, layout)
+        return seen, _pack(cell - first_cells, layout)
 
-    limits = jnp.iinfo(f"int{8 * X.dtype.itemsize}")
-    lowest, highest = (
-        jnp.full(copies * n_cells, end, limits.dtype) for end in (limits.max, limits.min)
-    )
+    keys, nowhere = jnp.iinfo(f"int{8 * X.dtype.itemsize}"), jnp.zeros(n_features, bool)
     seen, words = lax.scan(
         bin_tile,
-        Extremes(lowest, highest, jnp.zeros(n_features, bool), jnp.array(False)),
+        Extremes(
+            jnp.full(copies * n_cells, keys.min, keys.dtype), nowhere, nowhere, jnp.array(False)
+        ),
         (X.reshape(-1, tile, n_features), counted.reshape(-1, tile)),
     )
-    lowest, highest = (
-        seen.lowest.reshape(copies, -1).min(0),
-        seen.highest.reshape(copies, -1).max(0),
-    )
-    return words.reshape(n_rows, -1), Extremes(
-        lowest, highest, seen.any_missing, seen.any_empty_row
-    )
+    return words.reshape(n_rows, -1), replace(seen, highest=seen.highest.reshape(copies, -1).max(0))
 
 
-def _search(values: jax.Array, edges: jax.Array, layout: Layout) -> jax.Array:
-    """Binary search without branches. Every group's width is a power of two, or a factor's."""
-    codes, start = [], 0
-    for group in layout.groups:
-        stop = start + len(group.features)
-        own, first = values[start:stop], layout.offsets[start:stop, None] + layout.has_missing
-        if group.is_factor:
-            bins = jnp.clip(own.astype(jnp.int32), 0, group.bins - 1)
-        else:
-            cell = jnp.broadcast_to(first, own.shape)
-            for shift in reversed(range(group.bins.bit_length() - 1)):
-                probe = cell + (1 << shift)
-                cell = jnp.where(own >= edges.at[probe].get(**IN_BOUNDS), probe, cell)
-            bins = cell - first
-        codes.append(jnp.where(jnp.isnan(own), 0, bins + 1) if layout.has_missing else bins)
-        start = stop
-    return jnp.concatenate(codes)
+def _search(values: jax.Array, edges: AnyArray, layout: Layout, *, unroll: bool) -> jax.Array:
+    """Each value's cell, by a binary search without branches."""
+    n_steps = (max(group.bins for group in layout.groups) - 1).bit_length()
+    ends = layout.offsets[:-1] + layout.has_missing, layout.offsets[1:] - 1
+    first, last = (jnp.broadcast_to(end, values.shape).ravel() for end in ends)
+    flat = values.ravel()
+
+    def halve(step: jax.Array, cell: jax.Array) -> jax.Array:
+        probe = jnp.minimum(cell + ((1 << n_steps - 1) >> step).astype(jnp.int32), last)
+        return jnp.where(flat >= take(edges, probe), probe, cell)
+
+    return lax.fori_loop(0, n_steps, halve, first, unroll=unroll).reshape(values.shape)
 
 
 def _pack(codes: jax.Array, layout: Layout) -> jax.Array:
-    spare = layout.n_words * layout.codes_per_word - len(codes)
-    codes = jnp.pad(codes.astype(jnp.uint32), ((0, spare), (0, 0)))
-    parts = (
-        codes[k :: layout.codes_per_word] << (k * layout.bits) for k in range(layout.codes_per_word)
-    )
-    return sum(parts, jnp.uint32(0)).T
+    per_word = layout.codes_per_word
+    spare = layout.n_words * per_word - codes.shape[1]
+    codes = jnp.pad(codes.astype(jnp.uint32), ((0, 0), (0, spare)))
+    return sum((codes[:, k::per_word] << (k * layout.bits) for k in range(per_word)), jnp.uint32(0))
 
 
 def _to_key(values: jax.Array) -> jax.Array:
-    """Integers that order as the floats do, since only integer minima are native on a GPU."""
+    """Integers that order as the floats do, since only integer maxima are native on a GPU."""
     return _flip(jnp.where(values == 0, 0, values).view(f"int{8 * values.dtype.itemsize}"))
 
 

@@ -15,7 +15,7 @@ from jaxcart.core.arrays import pytree
 from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Reader, Rules, fallback_side, side
-from jaxcart.core.trees.schedule import Schedule
+from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.spans import SideOf, Spans, distribute
 
 
@@ -34,7 +34,9 @@ class Divider:
     n_entries: int
 
     def make_room(self, rows: jax.Array) -> jax.Array:
-        return jnp.pad(rows.ravel(), (0, self.n_entries * (1 + self.binned.layout.has_missing)))
+        return jnp.pad(
+            rows.ravel(), (0, self.n_entries * (1 + self.binned.layout.has_missing) + PAGE)
+        )
 
     def by_primary(self, listed: jax.Array, spans: Spans, rules: Rules) -> Division:
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:

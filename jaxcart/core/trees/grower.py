@@ -32,10 +32,10 @@ from jaxcart.core.trees.lanes import Features, best_rules, choose_features, firs
 from jaxcart.core.trees.layout import max_enumerated_levels
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
-from jaxcart.core.trees.schedule import Schedule
-from jaxcart.core.trees.spans import Spans, join, sum_spans, zero_sums
+from jaxcart.core.trees.schedule import PAGE, Schedule
+from jaxcart.core.trees.spans import Spans, halves, join, sum_spans, zero_sums
 from jaxcart.core.trees.splits import Candidates, SplitSearch
-from jaxcart.core.trees.surrogates import SurrogateSearch
+from jaxcart.core.trees.surrogates import Divided, SurrogateFinder
 from jaxcart.core.trees.target import Stats, Sums, Target
 from jaxcart.core.trees.tree import LEAF, Nodes, Splits, Trees
 
@@ -85,7 +85,7 @@ class State:
 def sum_roots(target: Target, samples: Samples, schedule: Schedule) -> Sums:
     """[trees, classes] for each channel."""
     require_x64()
-    return sum_spans(target, samples.rows.ravel(), samples.spans, schedule)
+    return sum_spans(target, jnp.pad(samples.rows.ravel(), (0, PAGE)), samples.spans, schedule)
 
 
 def grow(
@@ -174,9 +174,7 @@ class Grower:
         is_split = real & (gain > 0) & (number < self.schedule.max_splits)
         block = replace(block, spans=block.spans.only(is_split))
 
-        division, majority, surrogates = self._divide(
-            state.listed, block, best, lane, features, tables
-        )
+        division, majority, surrogates = self._divide(state.listed, block, best, lane, tables)
         left, right = self._children(block, best, division, state.trees.left_child(number))
         stats = (self._stats(nodes) for nodes in (block, left, right))
         competitors = best_rules(candidates.rules, lane, self.controls.max_competitors)
@@ -213,16 +211,11 @@ class Grower:
     def _histograms(
         self, state: State, block: Waiting, features: Features
     ) -> tuple[KeptTables | None, Sums]:
+        count = partial(histogram, self.binned, self.target.first(2), state.listed)
         if state.kept is None:
-            return None, self._count(self.target.first(2), state.listed, block.spans, features)
+            return None, count(block.spans, self.schedule, features.drawn, features.draws)
         spans, source = state.kept.to_count(block)
-        counted = self._count(self.target.first(2), state.listed, spans, features)
-        return state.kept.redeem(block, take_each(counted, source))
-
-    def _count(self, target: Target, listed: jax.Array, spans: Spans, features: Features) -> Sums:
-        return histogram(
-            self.binned, target, listed, spans, self.schedule, features.drawn, features.draws
-        )
+        return state.kept.redeem(block, take_each(count(spans, self.schedule), source))
 
     def _divide(
         self,
@@ -230,7 +223,6 @@ class Grower:
         block: Waiting,
         best: Candidates,
         lane: jax.Array,
-        features: Features,
         tables: Sums,
     ) -> tuple[Division, jax.Array, Rules]:
         """Send each row to a child; also return the majority sides and the surrogates."""
@@ -244,52 +236,29 @@ class Grower:
         if controls.max_surrogates:
             wanted = take(controls.all_surrogates, block.root) | self.binned.may_fail(best.rules)
             wanted &= block.spans.size > 0
-            find = partial(self._surrogates, division, block, best, lane, wanted, features, tables)
-            surrogates = lax.cond(wanted.any(), find, lambda: surrogates)
+            finder = SurrogateFinder(
+                self.binned,
+                self.target.first(1),
+                self.objective,
+                controls.surrogates_ignore_missing,
+                self.schedule,
+            )
+            nodes = Divided(
+                block.root, best, lane, division.left, division.right, division.unrouted, tables
+            )
+            surrogates = finder.find(nodes, wanted, division.listed, surrogates)
         if self.binned.layout.has_missing and controls.use_surrogate:
             division = self.divider.by_fallback(division, surrogates, majority)
         return division, majority, surrogates
-
-    def _surrogates(
-        self,
-        division: Division,
-        block: Waiting,
-        best: Candidates,
-        lane: jax.Array,
-        wanted: jax.Array,
-        features: Features,
-        tables: Sums,
-    ) -> Rules:
-        target = self.target.first(1)
-        whole = routed = tables[: 1 + len(target.limbs)]
-        spans = select(best.left_is_smaller, division.left, division.right).only(wanted)
-        if self.binned.layout.has_missing:
-            both = self._count(
-                target, division.listed, join(spans, division.unrouted.only(wanted)), features
-            )
-            smaller, unrouted = zip(*(jnp.split(table, 2) for table in both), strict=True)
-            routed = subtract(whole, unrouted)
-        else:
-            smaller = self._count(target, division.listed, spans, features)
-        left = select(best.left_is_smaller, smaller, subtract(routed, smaller))
-        search = SurrogateSearch(
-            self.objective.of(block.root[:, None]),
-            target.encoding,
-            self.schedule,
-            (best.left_weight[:, None], best.right_weight[:, None]),
-            jnp.asarray(self.controls.surrogates_ignore_missing),
-        )
-        rules = search.run(features, left, subtract(routed, left), whole)
-        rules = replace(rules, score=jnp.where(wanted[:, None], rules.score, 0))
-        return best_rules(rules, lane, self.controls.max_surrogates)
 
     def _children(
         self, block: Waiting, best: Candidates, division: Division, left_node: jax.Array
     ) -> tuple[Waiting, Waiting]:
         spans = division.left, division.right
         if self.binned.layout.has_missing:
-            both = sum_spans(self.target, division.listed, join(*spans), self.schedule)
-            left, right = zip(*(jnp.split(channel, 2) for channel in both), strict=True)
+            left, right = halves(
+                sum_spans(self.target, division.listed, join(*spans), self.schedule)
+            )
         else:
             smaller = sum_spans(
                 self.target, division.listed, select(best.left_is_smaller, *spans), self.schedule

@@ -11,10 +11,10 @@ from jax import lax
 
 from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.indexing import take, take_each
-from jaxcart.core.trees.layout import Group, Layout
+from jaxcart.core.trees.layout import Group
 from jaxcart.core.trees.objective import TIE
 from jaxcart.core.trees.rules import NO_SIDE, Rules, pack_levels
-from jaxcart.core.trees.target import Encoding, Stats, Sums
+from jaxcart.core.trees.target import Encoding, Stats, Sums, sum_classes
 
 Pytree = TypeVar("Pytree")
 
@@ -27,7 +27,7 @@ class Lanes:
     group: Group
     cells: slice
     columns: jax.Array  # [nodes, lanes]
-    allowed: jax.Array | bool  # A node may draw fewer of a group's features than it has lanes.
+    allowed: jax.Array  # A node may draw fewer of a group's features than it has lanes.
 
     def sums(self, tables: Sums) -> Sums:
         """The group's part of [nodes, classes, cells] histograms, less the missing values."""
@@ -36,11 +36,12 @@ class Lanes:
         return tuple(part[..., -self.group.bins :].transpose(3, 1, 0, 2) for part in parts)
 
     def threshold_rules(
-        self, cut: jax.Array, occupied: jax.Array, below: jax.Array, **scores: Any
+        self, cut: jax.Array, running_rows: jax.Array, below: jax.Array, **scores: Any
     ) -> Rules:
-        """Rules that cut halfway between bin `cut` and the next `occupied` one."""
-        bins = lax.broadcasted_iota(jnp.int32, occupied.shape, 0)
-        upper = jnp.where(occupied & (bins > cut), bins, self.group.bins - 1).min(0)
+        """Rules that cut halfway between bin `cut` and the next one that holds rows."""
+        rows_below = jnp.take_along_axis(running_rows, cut[None], 0, mode="promise_in_bounds")
+        upper = (running_rows <= rows_below).sum(0, dtype=jnp.int32)
+        upper = jnp.minimum(upper, self.group.bins - 1)
         levels = jnp.zeros((*cut.shape, self.binned.layout.level_words), jnp.uint32)
         threshold = self.binned.threshold(self.columns, cut, upper)
         return self._rules(cut, threshold, below.astype(jnp.int8), levels, **scores)
@@ -84,24 +85,25 @@ class Features:
 
 def choose_features(binned: Binned, draws: int | None, keys: jax.Array) -> Features:
     """All features for every node, or the `draws` that hash highest under each node's key."""
-    layout: Layout = binned.layout
-    columns = lax.iota(jnp.int32, len(layout.features))
+    layout, drawn = binned.layout, None
     if draws:
-        luck = (mix(keys[:, None] + mix(layout.features.astype(np.uint32))) >> 8).astype(
-            jnp.float32
-        )
-        least = lax.top_k(luck, draws)[0][:, -1:]
-    groups, first_column, first_cell = [], 0, 0
+        luck = mix(keys[:, None] + mix(layout.features.astype(np.uint32)))
+        drawn = lax.top_k((luck >> 8).astype(jnp.float32), draws)[1]
+    groups, start, first_cell = [], 0, 0
     for group, n_lanes in zip(layout.groups, layout.lanes(draws), strict=True):
-        own = slice(first_column, first_column + len(group.features))
+        stop = start + len(group.features)
         cells = slice(first_cell, first_cell + n_lanes * (group.bins + layout.has_missing))
-        if draws:
-            best, chosen = lax.top_k(luck[:, own], n_lanes)
-            groups.append(Lanes(binned, group, cells, first_column + chosen, best >= least))
+        if drawn is not None and n_lanes == draws:
+            columns, allowed = jnp.clip(drawn, start, stop - 1), (start <= drawn) & (drawn < stop)
         else:
-            chosen = jnp.broadcast_to(columns[own], (len(keys), n_lanes))
-            groups.append(Lanes(binned, group, cells, chosen, True))
-        first_column, first_cell = own.stop, cells.stop
+            columns = jnp.broadcast_to(
+                jnp.arange(start, stop, dtype=jnp.int32), (len(keys), n_lanes)
+            )
+            allowed = (
+                jnp.array(True) if drawn is None else (columns[..., None] == drawn[:, None]).any(-1)
+            )
+        groups.append(Lanes(binned, group, cells, columns, allowed))
+        start, first_cell = stop, cells.stop
     return Features(groups, draws)
 
 
@@ -115,6 +117,11 @@ def mix(bits: Any) -> Any:
 def decode_bins(encoding: Encoding, sums: Sums) -> Stats:
     """Decode sums whose second axis is the classes."""
     return encoding.decode(tuple(jnp.moveaxis(channel, 1, 0) for channel in sums))
+
+
+def count_rows(sums: Sums) -> jax.Array:
+    """[bins, nodes, lanes]."""
+    return sum_classes(jnp.moveaxis(sums[0], 1, 0))
 
 
 def first_best(scores: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,7 +1,8 @@
 """All that a device decides: batch sizes and two primitives. None of it changes a tree."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,17 +26,27 @@ class Schedule:
     rows_worth_keeping: int  # A smaller child is counted faster than it is subtracted.
     max_splits: int
 
+    @property
+    def surrogate_block(self) -> int:
+        return self.block if self.kernel == "tiled" else max(self.block // 8, 1)
+
     def prefix_sum(self, sums: Sums) -> Sums:
         """Running totals along the first axis."""
         if self.kernel != "tiled" or len(sums[0]) <= 16:
             return tuple(jnp.cumsum(channel, 0, channel.dtype) for channel in sums)
 
         # On a CPU, a loop of vector additions is several times faster than XLA's cumsum.
-        def add(total: Sums, step: Sums) -> tuple[Sums, Sums]:
-            total = jax.tree.map(jnp.add, total, step)
-            return total, total
+        def add(place: jax.Array, sums: Sums) -> Sums:
+            options: dict[str, Any] = {"axis": 0, "allow_negative_indices": False}
+            read = partial(lax.dynamic_index_in_dim, **options)
+            return tuple(
+                lax.dynamic_update_index_in_dim(
+                    part, read(part, place - 1) + read(part, place), place, **options
+                )
+                for part in sums
+            )
 
-        return lax.scan(add, tuple(jnp.zeros_like(channel[0]) for channel in sums), sums)[1]
+        return lax.fori_loop(1, len(sums[0]), add, sums)
 
 
 def table_bytes(layout: Layout, encoding: Encoding, draws: int | None) -> int:
@@ -60,7 +71,7 @@ def make_schedule(
 ) -> Schedule:
     """A CPU wants steps that stay in its cache, an accelerator few and large ones."""
     on_cpu = kernel == "tiled"
-    step_bytes, kept_bytes = (2**20, 2**25) if on_cpu else (2**26, 2**30)
+    step_bytes, kept_bytes = (2**20, 2**24) if on_cpu else (2**26, 2**30)
     table = table_bytes(layout, encoding, draws)
     block = bucket(step_bytes // table + 1, 2) // 2
     block = min(block, 64 if on_cpu else 8192, bucket(listed_rows // 32, 1))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int32
 
-from jaxcart.core.arrays import pytree
+from jaxcart.core.arrays import pytree, static
 from jaxcart.core.trees.indexing import DROP, NOWHERE, count_before, take
 from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.target import Sums, Target
@@ -30,19 +30,34 @@ def join(*spans: Spans) -> Spans:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *spans)
 
 
+def halves(sums: Sums) -> tuple[Sums, Sums]:
+    """The sums of two sets of spans that were joined."""
+    first, second = zip(*(jnp.split(channel, 2) for channel in sums), strict=True)
+    return first, second
+
+
 @pytree
 class Tile:
     """A fixed number of pages, each with up to `PAGE` consecutive entries of one span."""
 
     page: Int32[Array, "pages 1"]  # Counted from the start of its span.
     slot: Int32[Array, "pages 1"]
-    position: Int32[Array, "pages entries"]
+    start: Int32[Array, " pages"]
     valid: Bool[Array, "pages entries"]
     bounds: Int32[Array, " slots+1"]  # Slot i has the pages from bounds[i] to bounds[i + 1].
+    on_cpu: bool = static()
 
     def rows(self, listed: jax.Array) -> jax.Array:
-        """Padding gets some row that exists."""
-        return take(listed, self.position)
+        """The list must have a spare page at its end. Padding gets some row that exists."""
+        pages = lax.GatherDimensionNumbers((1,), (), (0,))
+        return lax.gather(listed, self.start[:, None], pages, (PAGE,), mode="promise_in_bounds")
+
+    def unfused(self, compute: Callable[[], jax.Array]) -> jax.Array:
+        """On a CPU, XLA stops vectorising what it fuses into the indices of a scatter or gather,
+        and a branch is the only boundary that it respects. Every tile has a first entry."""
+        if not self.on_cpu:
+            return compute()
+        return lax.cond(self.valid[0, 0], compute, lambda: jnp.zeros(self.valid.shape, jnp.int32))
 
     def totals(self, by_page: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What precedes each page in its slot, and each slot's total, with no atomic additions."""
@@ -53,8 +68,9 @@ class Tile:
 
 
 def for_each_tile(
-    spans: Spans, n_pages: int, visit: Callable[[Tile, State], State], state: State
+    spans: Spans, schedule: Schedule, visit: Callable[[Tile, State], State], state: State
 ) -> State:
+    n_pages = schedule.tile
     first_page = count_before(jnp.append((spans.size + PAGE - 1) // PAGE, 0))
     method = "compare_all" if len(spans.size) <= 32 else "scan_unrolled"
 
@@ -62,11 +78,11 @@ def for_each_tile(
         page = number * n_pages + lax.iota(jnp.int32, n_pages)
         slot = jnp.searchsorted(first_page[1:-1], page, side="right", method=method)[:, None]
         page = page[:, None] - take(first_page, slot)
-        entry = page * PAGE + lax.iota(jnp.int32, PAGE)
-        valid = entry < take(spans.size, slot)
-        position = jnp.where(valid, take(spans.start, slot) + entry, entry % PAGE)
+        left = take(spans.size, slot) - page * PAGE
+        start = jnp.where(left > 0, take(spans.start, slot) + page * PAGE, 0)[:, 0]
+        valid = lax.iota(jnp.int32, PAGE) < left
         bounds = jnp.clip(first_page - number * n_pages, 0, n_pages)
-        return visit(Tile(page, slot, position, valid, bounds), state)
+        return visit(Tile(page, slot, start, valid, bounds, schedule.kernel == "tiled"), state)
 
     return lax.fori_loop(jnp.int32(0), (first_page[-1] + n_pages - 1) // n_pages, step, state)
 
@@ -85,7 +101,7 @@ def sum_spans(target: Target, listed: jax.Array, spans: Spans, schedule: Schedul
             for total, addend in zip(sums, addends, strict=True)
         )
 
-    return for_each_tile(spans, schedule.tile, add, zero_sums(target, len(spans.size), n_classes))
+    return for_each_tile(spans, schedule, add, zero_sums(target, len(spans.size), n_classes))
 
 
 def zero_sums(target: Target, *shape: int) -> Sums:
@@ -114,16 +130,19 @@ def distribute(
         masks = (flags.astype(jnp.uint32) << lane).sum(-1, dtype=jnp.uint32)
         before, counts = tile.totals(lax.population_count(masks).astype(jnp.int32))
         before += take(moved, tile.slot[:, 0])
-        destination = jnp.full(rows.shape, NOWHERE, jnp.int32)
-        for i, (origin, direction) in enumerate(cursors.values()):
-            mask = masks[:, i, None]
-            rank = lax.population_count(mask & ((jnp.uint32(1) << lane) - 1)).astype(jnp.int32)
-            place = take(origin, tile.slot) + direction * (before[:, i, None] + rank)
-            destination = jnp.where((mask >> lane) & 1, place, destination)
-        return listed.at[destination.ravel()].set(
-            rows.ravel(), unique_indices=True, **DROP
-        ), moved + counts
+
+        def destinations() -> jax.Array:
+            places = jnp.full(rows.shape, NOWHERE, jnp.int32)
+            for i, (origin, direction) in enumerate(cursors.values()):
+                mask = masks[:, i, None]
+                rank = lax.population_count(mask & ((jnp.uint32(1) << lane) - 1)).astype(jnp.int32)
+                place = take(origin, tile.slot) + direction * (before[:, i, None] + rank)
+                places = jnp.where((mask >> lane) & 1, place, places)
+            return places
+
+        places = tile.unfused(destinations).ravel()
+        return listed.at[places].set(rows.ravel(), unique_indices=True, **DROP), moved + counts
 
     nothing = jnp.zeros((len(spans.size), len(cursors)), jnp.int32)
-    listed, moved = for_each_tile(spans, schedule.tile, move, (listed, nothing))
+    listed, moved = for_each_tile(spans, schedule, move, (listed, nothing))
     return listed, {side: moved[:, i] for i, side in enumerate(cursors)}

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int32
 
 from jaxcart.core.arrays import pytree
 from jaxcart.core.trees.indexing import subtract
-from jaxcart.core.trees.lanes import Features, Lanes, at_bin, decode_bins, first_best
+from jaxcart.core.trees.lanes import Features, Lanes, at_bin, count_rows, decode_bins, first_best
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
 from jaxcart.core.trees.schedule import Schedule
@@ -56,11 +56,12 @@ class SplitSearch:
         return features.join([self._search(lanes, lanes.sums(tables)) for lanes in features])
 
     def _search(self, lanes: Lanes, sums: Sums) -> Candidates:
-        occupied = sum_classes(jnp.moveaxis(sums[0], 1, 0)) > 0
         if lanes.group.is_factor:
+            occupied = count_rows(sums) > 0
             cut, in_first = self._cut_levels(sums, occupied)
         else:
-            cut = self._cut_in_order(sums)
+            running = self.schedule.prefix_sum(sums)
+            cut = self._best_prefix(running)
 
         first, rest, total = map(
             self.encoding.decode, (cut.first, subtract(cut.total, cut.first), cut.total)
@@ -74,7 +75,7 @@ class SplitSearch:
             sides = jnp.where(occupied, jnp.where(in_first, side, LEFT + RIGHT - side), NO_SIDE)
             rules = lanes.level_rules(sides, **scores)
         else:
-            rules = lanes.threshold_rules(cut.place, occupied, side, **scores)
+            rules = lanes.threshold_rules(cut.place, count_rows(running), side, **scores)
         weights = [sum_classes(self.objective.weights(part)) for part in (first, rest)]
         return Candidates(
             rules,
@@ -91,8 +92,7 @@ class SplitSearch:
         gain, place = first_best(jnp.where(allowed, self.objective.gain(first, rest), 0))
         return Cut(gain, place, at_bin(firsts, place), total)
 
-    def _cut_in_order(self, sums: Sums) -> Cut:
-        running = self.schedule.prefix_sum(sums)
+    def _best_prefix(self, running: Sums) -> Cut:
         return self._best_of(running, tuple(channel[-1] for channel in running))
 
     def _cut_levels(self, sums: Sums, occupied: jax.Array) -> tuple[Cut, jax.Array]:
@@ -116,7 +116,8 @@ class SplitSearch:
         )
         ordered = lax.sort((keys, levels), dimension=0, is_stable=True)
         order = ordered[1][:, None]
-        cut = self._cut_in_order(tuple(jnp.take_along_axis(channel, order, 0) for channel in sums))
+        in_order = tuple(jnp.take_along_axis(channel, order, 0) for channel in sums)
+        cut = self._best_prefix(self.schedule.prefix_sum(in_order))
         last_key, last_level = (jnp.take_along_axis(part, cut.place[None], 0) for part in ordered)
         return cut, (keys < last_key) | ((keys == last_key) & (levels <= last_level))
 

@@ -1,19 +1,90 @@
 """For every feature, the rule that best imitates a node's primary split."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from jaxcart.core.trees.indexing import subtract
-from jaxcart.core.trees.lanes import Features, Lanes, decode_bins, first_best
+from jaxcart.core.arrays import pytree
+from jaxcart.core.trees.binning import Binned
+from jaxcart.core.trees.histogram import histogram
+from jaxcart.core.trees.indexing import put_each, select, subtract, take_each
+from jaxcart.core.trees.lanes import (
+    Features,
+    Lanes,
+    best_rules,
+    choose_features,
+    count_rows,
+    decode_bins,
+    first_best,
+)
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
 from jaxcart.core.trees.schedule import Schedule
-from jaxcart.core.trees.target import Encoding, Sums, sum_classes
+from jaxcart.core.trees.spans import Spans, halves, join
+from jaxcart.core.trees.splits import Candidates
+from jaxcart.core.trees.target import Encoding, Sums, Target, sum_classes
 
 _LEAST_ROWS = 2
+
+
+@pytree
+class Divided:
+    """Nodes whose rows their primary splits have divided."""
+
+    root: jax.Array
+    primary: Candidates
+    lane: jax.Array  # Of the primary split's feature.
+    left: Spans
+    right: Spans
+    unrouted: Spans
+    tables: Sums
+
+
+@dataclass(frozen=True)
+class SurrogateFinder:
+    binned: Binned
+    target: Target  # Counts and weights only.
+    objective: Objective
+    ignores_missing: Any
+    schedule: Schedule
+
+    def find(self, nodes: Divided, wanted: jax.Array, listed: jax.Array, found: Rules) -> Rules:
+        """Fill in the best surrogates of the `wanted` nodes, which are often few of the block."""
+        size, count = self.schedule.surrogate_block, wanted.sum(dtype=jnp.int32)
+        ranks = jnp.cumsum(wanted, dtype=jnp.int32)
+
+        def search(number: jax.Array, found: Rules) -> Rules:
+            rank = number * size + lax.iota(jnp.int32, size)
+            slots = jnp.searchsorted(ranks, rank + 1, method="compare_all")
+            some = take_each(nodes, jnp.minimum(slots, len(wanted) - 1))
+            rules = self._of_every_feature(some, rank < count, listed)
+            return put_each(found, slots, best_rules(rules, some.lane, found.score.shape[1]))
+
+        return lax.fori_loop(jnp.int32(0), (count + size - 1) // size, search, found)
+
+    def _of_every_feature(self, nodes: Divided, real: jax.Array, listed: jax.Array) -> Rules:
+        count, primary = partial(histogram, self.binned, self.target, listed), nodes.primary
+        whole = routed = nodes.tables[: 1 + len(self.target.limbs)]
+        spans = select(primary.left_is_smaller, nodes.left, nodes.right).only(real)
+        if self.binned.layout.has_missing:
+            smaller, unrouted = halves(count(join(spans, nodes.unrouted.only(real)), self.schedule))
+            routed = subtract(whole, unrouted)
+        else:
+            smaller = count(spans, self.schedule)
+        left = select(primary.left_is_smaller, smaller, subtract(routed, smaller))
+        search = SurrogateSearch(
+            self.objective.of(nodes.root[:, None]),
+            self.target.encoding,
+            self.schedule,
+            (primary.left_weight[:, None], primary.right_weight[:, None]),
+            jnp.asarray(self.ignores_missing),
+        )
+        features = choose_features(self.binned, None, nodes.root)
+        return search.run(features, left, subtract(routed, left), whole)
 
 
 @dataclass(frozen=True)
@@ -36,8 +107,9 @@ class SurrogateSearch:
         )
 
     def _by_threshold(self, lanes: Lanes, left: Sums, right: Sums, whole: Sums) -> Rules:
-        running = self.schedule.prefix_sum(left + right)
-        left, right = running[: len(left)], running[len(left) :]
+        n_channels, has_missing = len(left), lanes.binned.layout.has_missing
+        running = self.schedule.prefix_sum(left + right + (whole if has_missing else ()))
+        left, right = running[:n_channels], running[n_channels : 2 * n_channels]
         all_left, all_right = (tuple(channel[-1:] for channel in part) for part in (left, right))
         # Rows agree if they are left and below or right and above, or the other way round.
         rows_below, _ = self._measure(jax.tree.map(jnp.add, left, right))
@@ -51,7 +123,7 @@ class SurrogateSearch:
         agreement = jnp.where(agreement > jnp.maximum(*totals) * (1 + TIE), agreement, 0)
         return lanes.threshold_rules(
             cut,
-            sum_classes(jnp.moveaxis(whole[0], 1, 0)) > 0,
+            count_rows(running[-1:]) if has_missing else rows_below,
             jnp.where(is_straight, LEFT, RIGHT),
             rows=rows_below[-1],
             **self._scores(agreement, totals),

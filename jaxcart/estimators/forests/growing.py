@@ -47,6 +47,7 @@ class ForestPlan:
         draws = count_draws(options["max_features"], n_features)
         self.draws = draws if draws < n_features else None
         self.n_rules, self.pool_growth, self.longest_sample = 1, 2, self.bags.size
+        self.last_is_slowest = False
         self.min_leaf = min(int(options["min_samples_leaf"]), NO_LIMIT // 2)
         rows_per_split = max(
             5 if data.classes is not None else 1.6,

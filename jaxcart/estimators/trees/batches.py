@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 import jax
@@ -43,6 +43,7 @@ class Plan(Protocol):
     longest_sample: int
     expected_splits: int  # In one tree; it only saves time.
     pool_growth: int  # The ratio of the pool's sizes: compilations against spare memory.
+    last_is_slowest: bool  # Its batch then comes first, so that threads end together.
     draws: int | None
     n_rules: int  # Kept for each split.
 
@@ -62,13 +63,14 @@ class Batch:
     on_device: Trees
     objective: Objective
     run: Runner
+    _complexities: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     @functools.cached_property
     def pool(self) -> Trees:
         """The nodes and their links on the host, without padding. The rules stay on the device."""
         trees = self.on_device
         nodes, owners, n_splits = jax.device_get((trees.nodes, trees.splits.node, trees.n_splits))
-        nodes = jax.tree.map(lambda field: field[: trees.n_roots + 2 * n_splits], nodes)
+        nodes = jax.tree.map(lambda a: a[: trees.n_roots + 2 * n_splits], nodes)
         return replace(
             trees,
             nodes=nodes,
@@ -77,24 +79,21 @@ class Batch:
         )
 
     def complexities(self, max_depth: int, min_split: int, *, exact: bool) -> np.ndarray:
-        found = self.run(
-            complexities,
-            self.on_device,
-            np.array(max_depth, np.int32),
-            np.array(min_split, np.int32),
-            exact=exact,
-        )
-        return np.asarray(found)[: self.pool.n_splits]
+        if (key := (max_depth, min_split)) not in self._complexities:
+            limits = (np.array(limit, np.int32) for limit in key)
+            found = self.run(complexities, self.on_device, *limits, exact=exact)
+            self._complexities[key] = np.asarray(found)[: self.pool.n_splits]
+        return self._complexities[key]
 
     def tree(self, root: int, kept: np.ndarray) -> tuple[Trees, np.ndarray]:
         """One tree on the host with only the `kept` splits, and their numbers in the pool."""
         splits = np.flatnonzero(kept & (self.pool.nodes.root[self.pool.splits.node] == root))
         if self.run.on_cpu:
-            chosen = jax.tree.map(lambda field: np.asarray(field)[splits], self.on_device.splits)
+            chosen = jax.tree.map(lambda a: np.asarray(a)[splits], self.on_device.splits)
         else:
             wanted = pad_rows(splits.astype(np.int32), bucket(len(splits), 2048, 8))
             chosen = jax.device_get(gather(self.on_device.splits, wanted))
-            chosen = jax.tree.map(lambda field: field[: len(splits)].copy(), chosen)
+            chosen = jax.tree.map(lambda a: a[: len(splits)].copy(), chosen)
         return subtree(self.pool, root, splits, chosen), splits
 
 
@@ -130,6 +129,7 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
                 tried, max_splits=min(plan.pool_growth * tried.max_splits, size * n_entries)
             )
 
+    numbers = numbers[::-1] if plan.last_is_slowest else numbers
     return in_parallel(grow_batch, numbers, threads=None if is_cpu(table.device) else 1)
 
 

@@ -48,7 +48,7 @@ def fit_tree(table: Table, options: Options, xval: Folds | None) -> Attributes:
         ) if plan.n_folds in batch.numbers else None
 
     errors, fitted = zip(*grow_all(plan, use), strict=True)
-    attributes = fitted[-1]
+    attributes = fitted[0]
     if plan.reference is not None:
         parts = [part for part in errors if part is not None]
         attributes["cp_table_"] = add_xerror(attributes["cp_table_"], attributes["tree_"], parts)
@@ -84,11 +84,15 @@ def fit_grid(
             request.folds,
             final,
         )
-        last = _score_group(plan, own_limits, request, report)
+        with_final = _score_group(plan, own_limits, request, report)
 
     def refit(candidate: Options) -> Attributes | None:
         chosen = size_limits({**options, **candidate})[0]
-        return _final_tree(plan, last, chosen, _complexities(plan, last, chosen)) if final else None
+        return (
+            _final_tree(plan, with_final, chosen, _complexities(plan, with_final, chosen))
+            if final
+            else None
+        )
 
     return refit
 
@@ -99,7 +103,7 @@ def _score_group(
     request: Request,
     report: Callable[[FoldResult], None],
 ) -> Batch:
-    """Score candidates that share their grown trees, and return the last batch."""
+    """Score candidates that share their grown trees, and return the final tree's batch."""
     by_shape: dict[Limits, list[int]] = {}
     for number, own in limits.items():
         by_shape.setdefault(replace(own, cp=0), []).append(number)
@@ -112,7 +116,9 @@ def _score_group(
         routed = [route_rows(plan, batch, rows, per_row=request.per_row) for rows in lists]
         return batch, routed, [_complexities(plan, batch, shape) for shape in by_shape]
 
+    first = None
     for batch, routed, complexities in grow_all(plan, route):
+        first = first or batch
         for complexity, members in zip(complexities, by_shape.values(), strict=False):
             prunings = Prunings(batch.pool, complexity)
             for root, fold in enumerate(batch.numbers.tolist()):
@@ -124,4 +130,5 @@ def _score_group(
                         prunings.predict(rows, root, cps, proba=request.proba) for rows in routed
                     )
                     report(FoldResult(fold, some, *found))
-    return batch
+    assert first is not None
+    return first

@@ -86,7 +86,7 @@ class CartPlan:
         self.n_folds = len(self.folds) if self.folds else 0
         self.n_trees = self.n_folds + self.final
         self.longest_sample = longest_sample(self.folds)
-        self.pool_growth = 8
+        self.pool_growth, self.last_is_slowest = 8, self.final
         self.draws: int | None = None
         self.min_leaf = size_limits(self.options)[1]
         paid_for = 1 / self.limits.cp if self.limits.cp > 0 else np.inf

@@ -144,7 +144,7 @@ def _bin(
         raw, rows, np.arange(len(columns)), max_bins, is_factor
     )
 
-    def assign() -> tuple[Layout, jax.Array, Extremes]:
+    def assign() -> tuple[Layout, np.ndarray, jax.Array, Extremes]:
         n_edges = np.count_nonzero(~np.isnan(edges), axis=1)
         n_bins = np.where(is_factor, [len(column.levels) for column in columns], n_edges)
         multiclass = data.classes is not None and len(data.classes) > 2
@@ -152,21 +152,27 @@ def _bin(
             n_bins.tolist(), is_factor.tolist(), has_missing=has_missing, multiclass=multiclass
         )
         _check_size(layout, data)
-        return layout, *_assign(run, raw, length, usable, _flatten(edges, layout), layout)
+        lowest = _flatten(edges, layout)
+        return layout, lowest, *_assign(run, raw, length, usable, lowest, layout)
 
-    layout, words, seen = assign()
+    layout, lowest, words, seen = assign()
     if len(rows) < n_usable:
-        lowest, highest = seen.values()
-        merges = np.logical_or.reduceat(lowest < highest, layout.offsets[:-1])[layout.columns]
-        missed = np.flatnonzero(merges & (n_distinct <= max_bins))
+        merges = np.logical_or.reduceat(lowest < seen.highest_values(), layout.offsets[:-1])
+        merges = (merges | seen.any_below)[layout.columns] & ~is_factor
+        # A column with no value in the sample has no edges to compare with.
+        missed = np.flatnonzero(
+            (merges & (n_distinct <= max_bins)) | (n_distinct == 0) & ~is_factor
+        )
         if len(missed):
             all_rows = _spread(data.n_rows, usable, data.n_rows)
             edges[missed] = _find_edges(raw, all_rows, missed, max_bins, is_factor)[0]
         if len(missed) or seen.any_missing.any() != has_missing:
             has_missing = bool(seen.any_missing.any())
             del words
-            layout, words, seen = assign()
-    return jax.device_put(make_binned(words, seen, layout), raw.device), bool(seen.any_empty_row)
+            layout, lowest, words, seen = assign()
+    return jax.device_put(make_binned(words, lowest, seen, layout), raw.device), bool(
+        seen.any_empty_row
+    )
 
 
 def _find_edges(
@@ -214,6 +220,8 @@ def _flatten(edges: np.ndarray, layout: Layout) -> np.ndarray:
     parts = []
     for group in layout.groups:
         known = edges[list(group.features), : group.bins]
+        if group.is_factor:
+            known = np.broadcast_to(np.arange(group.bins), (len(known), group.bins))
         cells = np.full((len(known), layout.has_missing + group.bins), np.nan, edges.dtype)
         cells[:, layout.has_missing : layout.has_missing + known.shape[1]] = known
         parts.append(cells.ravel())
@@ -253,17 +261,13 @@ def _assign(
         )
         return result if raw.on_device else jax.block_until_ready(result)
 
-    words, seen = None, []
-    for start, (part, extremes) in zip(
-        raw.starts, in_parallel(of_chunk, raw.starts, threads=raw.threads), strict=True
-    ):
-        if words is None:
-            words = padded(part, length, raw.device) if length > raw.size else part
-        else:
-            words = _write(words, part, np.int32(start))
-        seen = [_merge(seen[0], extremes) if seen else extremes]
-    assert words is not None
-    return words, jax.device_get(seen[0])
+    parts = in_parallel(of_chunk, raw.starts, threads=raw.threads)
+    words, seen = next(parts)
+    if length > raw.size:
+        words = _write(jnp.zeros((length, layout.n_words), jnp.uint32, device=raw.device), words, 0)
+    for start, (part, extremes) in zip(raw.starts[1:], parts, strict=True):
+        words, seen = _write(words, part, start), _merge(seen, extremes)
+    return words, jax.device_get(seen)
 
 
 _merge = jax.jit(Extremes.merge)

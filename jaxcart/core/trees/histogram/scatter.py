@@ -1,5 +1,7 @@
 """Any GPU: pages add into separate copies of their node's table, so that atomics rarely collide."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -34,6 +36,6 @@ def histogram(job: Job, schedule: Schedule) -> Sums:
 
     n_pages = max(1, min(schedule.tile, _MAX_ADDITIONS // (PAGE * len(lanes))))
     empty = zero_sums(job.target, (n_slots + n_extra) * n_classes * n_cells)
-    tables = for_each_tile(job.spans, n_pages, add_tile, empty)
+    tables = for_each_tile(job.spans, replace(schedule, tile=n_pages), add_tile, empty)
     tables = tuple(table.reshape(-1, n_classes, n_cells) for table in tables)
     return tuple(copies.merge(table[:n_slots], table[n_slots:]) for table in tables)

@@ -64,7 +64,7 @@ def _check_inputs() -> tuple[Any, ...]:
         rng.integers(-(2**40), 2**40, n_rows),
     )
     target = Target(label, (limb,), Encoding(np.zeros(()), np.ones(1), (1, 0, 0), 2))
-    spans = Spans(*np.array([[0, 3, 3, 8000], [3, 0, 7001, 1999]], np.int32))
+    spans = Spans(*np.array([[0, 3, 3, 8000], [3, 0, 7001, 1900]], np.int32))
     unused = np.zeros(1)
     return (
         Binned(words, unused, unused, unused, layout),

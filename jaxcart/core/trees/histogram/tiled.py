@@ -40,5 +40,5 @@ def histogram(job: Job, schedule: Schedule) -> Sums:
         return lax.fori_loop(jnp.int32(0), jnp.int32(len(job.widths)), add_lane, tables)
 
     empty = zero_sums(job.target, math.prod(job.shape))
-    tables = for_each_tile(job.spans, schedule.tile, add_tile, empty)
+    tables = for_each_tile(job.spans, schedule, add_tile, empty)
     return tuple(table.reshape(job.shape) for table in tables)
