@@ -39,9 +39,8 @@ def run_job(job_name, options):
     job = JOBS[job_name]
     rows = options.rows or job.rows
     print(f"\n{job.title}; {rows:,} rows, {options.device.upper()}")
-    print(
-        f"{'':30}{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}{job.quality:>10}"
-    )
+    heading = f"{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}"
+    print(f"{'':30}{heading}{job.quality:>10}")
     ours = None
     for name in job.contenders:
         package = name.split()[0]

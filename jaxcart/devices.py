@@ -85,6 +85,6 @@ def resolve_device(device: Any, X: Any, *, required: bool = True) -> Any:
             )
     if home is not None:
         return home
-    if (default := jax.config.jax_default_device) is not None:
+    if (default := jax.config.values["jax_default_device"]) is not None:
         return _first_device(default) if isinstance(default, str) else default
     return (_first_device("cpu") if X.size < _SMALL_TABLE else None) or _first_device(None)

@@ -48,4 +48,5 @@ def pytree(cls: Class) -> Class:
 
     Its fields are not checked at run time, since JAX rebuilds pytrees with abstract leaves.
     """
-    return jax.tree_util.register_dataclass(no_type_check(dataclass(frozen=True, eq=False)(cls)))
+    frozen: Any = no_type_check(dataclass(frozen=True, eq=False)(cls))
+    return jax.tree_util.register_dataclass(frozen)

@@ -10,7 +10,7 @@ import jax
 Result = TypeVar("Result")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "small": {"xla_backend_optimization_level": 0},
+    "small": {"xla_backend_optimization_level": 1},
     "gpu": {"xla_gpu_autotune_level": 0},  # Trying variants of each kernel doubles the first fit.
 }
 if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.
@@ -21,7 +21,7 @@ if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick
 class Runner:
     """Calls functions under ``jit``. Keyword arguments are static.
 
-    On a CPU, optimising the programs for a small table takes seconds and saves milliseconds.
+    On a CPU, fully optimising the programs of a small table takes seconds and saves nothing.
     """
 
     device: Any

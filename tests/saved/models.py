@@ -11,14 +11,28 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import RepeatedStratifiedKFold
 
+from jaxcart import (
+    CARTClassifier,
+    CARTRegressor,
+    GridSearchCV,
+    LinearRegression,
+    LogisticRegression,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    save,
+)
 from jaxcart.datasets import load_penguins
-from jaxcart.estimators.linear import LinearRegression, LogisticRegression
-from jaxcart.selection import GridSearchCV
-from jaxcart.storage import save
 
 FOLDER = Path(__file__).parent
 
 MODELS = {
+    "tree_classifier": CARTClassifier(formula="species ~ .", xval=5, priors=[0.3, 0.3, 0.4]),
+    "tree_regressor": CARTRegressor(formula="body_mass ~ .", pruning="exact"),
+    "tree_search": GridSearchCV(CARTClassifier(formula="species ~ ."), {"cp": [0.01, 0.1]}, cv=3),
+    "forest_classifier": RandomForestClassifier(
+        formula="species ~ .", n_estimators=3, downsample=1
+    ),
+    "forest_regressor": RandomForestRegressor(formula="body_mass ~ .", n_estimators=3, max_depth=4),
     "logistic": LogisticRegression(
         formula="species ~ island + np.log(body_mass)", alpha=0.01, missing="impute"
     ),

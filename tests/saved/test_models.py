@@ -10,7 +10,8 @@ from tests.saved.models import FOLDER, MODELS, fitted, predictions
 
 
 def summary(model):
-    return str(getattr(model, "best_estimator_", model).summary())
+    model = getattr(model, "best_estimator_", model)
+    return str(model.summary() if hasattr(model, "summary") else model.feature_importances_)
 
 
 def test_every_kind_of_estimator_has_a_saved_file():

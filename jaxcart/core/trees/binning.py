@@ -1,6 +1,7 @@
 """Raw values to packed bin codes."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +22,11 @@ _ACCELERATOR_COPIES = 64
 class Binned:
     """A table of packed codes, and the extreme raw values in each cell of `layout.offsets`."""
 
-    words: UInt32[Array, "rows words"]
-    lowest: Float[Array, " cells"]
-    highest: Float[Array, " cells"]
+    words: UInt32[AnyArray, "rows words"]
+    lowest: Float[AnyArray, " cells"]
+    highest: Float[AnyArray, " cells"]
     # The levels that a rule on each feature must place to route every row; too many if it has gaps.
-    levels_needed: Integer[Array, " features"]
+    levels_needed: Integer[AnyArray, " features"]
     layout: Layout = static()
 
     def may_fail(self, rules: Rules) -> jax.Array:
@@ -135,7 +136,7 @@ def assign_bins(
     tile = tile if on_cpu else n_rows
     first_cells = layout.offsets[:-1]
 
-    def bin_tile(seen: Extremes, part: tuple[jax.Array, jax.Array]) -> tuple[Extremes, jax.Array]:
+    def bin_tile(seen: Extremes, part: tuple[Any, Any]) -> tuple[Extremes, jax.Array]:
         values, counted = part[0], part[1][:, None]
         if not np.array_equal(layout.features, np.arange(n_features)):
             values = values[:, layout.features]
@@ -189,5 +190,5 @@ def _to_key(values: jax.Array) -> jax.Array:
     return _flip(jnp.where(values == 0, 0, values).view(f"int{8 * values.dtype.itemsize}"))
 
 
-def _flip(bits: AnyArray) -> AnyArray:
+def _flip(bits: Any) -> Any:
     return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int32
 
-from jaxcart.core.arrays import pytree
+from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Reader, Rules, fallback_side, side
@@ -33,7 +33,7 @@ class Divider:
     schedule: Schedule
     n_entries: int
 
-    def make_room(self, rows: jax.Array) -> jax.Array:
+    def make_room(self, rows: AnyArray) -> jax.Array:
         return jnp.pad(
             rows.ravel(), (0, self.n_entries * (1 + self.binned.layout.has_missing) + PAGE)
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from jaxcart.core.arrays import pytree
+from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.trees.indexing import (
     NOWHERE,
     count_before,
@@ -30,7 +30,7 @@ class Waiting:
     node: Int32[Array, " nodes"]
     root: Int32[Array, " nodes"]
     depth: Int32[Array, " nodes"]
-    key: UInt32[Array, " nodes"]  # A hash of the path from the root, which decides the draws.
+    key: UInt32[AnyArray, " nodes"]  # A hash of the path from the root, which decides the draws.
     spans: Spans
     sums: Sums  # [nodes, classes]
     budget: Float[Array, " nodes"]  # The most that all splits below could lower the risk by.
@@ -72,14 +72,12 @@ class KeptTables:
     issued: Int32[Array, ""]
     redeemed: Int32[Array, ""]
 
-    def to_count(self, block: Waiting) -> tuple[Spans, jax.Array]:
+    def to_count(self, block: Waiting, real: jax.Array) -> tuple[Spans, jax.Array]:
         """The rows to count in each slot, and the slot whose count each node then uses."""
         slot = lax.iota(jnp.int32, len(block.node))
         subtracts = block.ticket != NO_TICKET
         beside = jnp.clip(slot + block.sibling - block.node, 0, len(slot) - 1)
-        is_beside = (take(block.node, beside) == block.sibling) & (
-            take(block.spans.size, beside) > 0
-        )
+        is_beside = (take(block.node, beside) == block.sibling) & take(real, beside)
         shares = subtracts & is_beside
         return select(subtracts, block.sibling_spans, block.spans).only(~shares), jnp.where(
             shares, beside, slot

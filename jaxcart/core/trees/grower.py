@@ -19,7 +19,6 @@ from jaxcart.core.trees.division import Divider, Division
 from jaxcart.core.trees.frontier import NO_TICKET, KeptTables, Queue, Waiting
 from jaxcart.core.trees.histogram import histogram
 from jaxcart.core.trees.indexing import (
-    DROP,
     NOWHERE,
     count_before,
     put_each,
@@ -157,7 +156,7 @@ class Grower:
     def step(self, state: State) -> State:
         queue, block, real = state.queue.pop(self.schedule.block)
         features = choose_features(self.binned, self.controls.draws, block.key)
-        kept, tables = self._histograms(state, block, features)
+        kept, tables = self._histograms(state, block, real, features)
 
         objective = self.objective.of(block.root[:, None])
         search = SplitSearch(
@@ -170,11 +169,14 @@ class Grower:
         candidates = search.run(features, tables)
         gain, lane = first_best(candidates.rules.score.T)
         best = take_each(candidates, lax.iota(jnp.int32, len(lane)), lane)
-        number = state.trees.n_splits + count_before(real & (gain > 0))
-        is_split = real & (gain > 0) & (number < self.schedule.max_splits)
+        has_gain = real & (gain > 0)
+        number = state.trees.n_splits + count_before(has_gain)
+        is_split = has_gain & (number < self.schedule.max_splits)
         block = replace(block, spans=block.spans.only(is_split))
 
-        division, majority, surrogates = self._divide(state.listed, block, best, lane, tables)
+        division, majority, surrogates = self._divide(
+            state.listed, block, best, lane, is_split, tables
+        )
         left, right = self._children(block, best, division, state.trees.left_child(number))
         stats = (self._stats(nodes) for nodes in (block, left, right))
         competitors = best_rules(candidates.rules, lane, self.controls.max_competitors)
@@ -187,34 +189,21 @@ class Grower:
             self._shifted(competitors, block.root[:, None]),
         )
         children, is_open = self._open(_interleave(left, right))
-        is_real_child = jnp.repeat(is_split, 2)
-        is_open &= is_real_child
+        is_open &= jnp.repeat(is_split, 2)
         if kept is not None:
             kept, children = self._keep_tables(kept, tables, children, is_open)
 
-        trees = state.trees
-        nodes = put_each(
-            trees.nodes, jnp.where(is_real_child, children.node, NOWHERE), self._describe(children)
-        )
-        trees = replace(
-            trees,
-            nodes=replace(
-                nodes,
-                split=nodes.split.at[jnp.where(is_split, block.node, NOWHERE)].set(number, **DROP),
-            ),
-            splits=put_each(trees.splits, jnp.where(is_split, number, NOWHERE), splits),
-            n_splits=trees.n_splits + is_split.sum(dtype=jnp.int32),
-        )
-        all_fit = (is_split == real & (gain > 0)).all()
+        trees = _record(state.trees, splits, self._describe(children), number, is_split)
+        all_fit = (is_split == has_gain).all()
         return State(trees, queue.push(children, is_open), kept, division.listed, all_fit)
 
     def _histograms(
-        self, state: State, block: Waiting, features: Features
+        self, state: State, block: Waiting, real: jax.Array, features: Features
     ) -> tuple[KeptTables | None, Sums]:
         count = partial(histogram, self.binned, self.target.first(2), state.listed)
         if state.kept is None:
             return None, count(block.spans, self.schedule, features.drawn, features.draws)
-        spans, source = state.kept.to_count(block)
+        spans, source = state.kept.to_count(block, real)
         return state.kept.redeem(block, take_each(count(spans, self.schedule), source))
 
     def _divide(
@@ -223,6 +212,7 @@ class Grower:
         block: Waiting,
         best: Candidates,
         lane: jax.Array,
+        is_split: jax.Array,
         tables: Sums,
     ) -> tuple[Division, jax.Array, Rules]:
         """Send each row to a child; also return the majority sides and the surrogates."""
@@ -235,7 +225,7 @@ class Grower:
         )
         if controls.max_surrogates:
             wanted = take(controls.all_surrogates, block.root) | self.binned.may_fail(best.rules)
-            wanted &= block.spans.size > 0
+            wanted &= is_split
             finder = SurrogateFinder(
                 self.binned,
                 self.target.first(1),
@@ -292,7 +282,7 @@ class Grower:
             & (nodes.depth < controls.max_depth)
             & (budget > take(controls.alpha, nodes.root))
         )
-        return replace(nodes, budget=budget), is_open
+        return replace(nodes, budget=budget), jnp.asarray(is_open)
 
     def _keep_tables(
         self, kept: KeptTables, tables: Sums, children: Waiting, is_open: jax.Array
@@ -327,6 +317,22 @@ class Grower:
             label=objective.label(stats).astype(jnp.int32),
             risk=objective.risk(stats),
         )
+
+
+def _record(
+    trees: Trees, splits: Splits, children: Nodes, number: jax.Array, is_split: jax.Array
+) -> Trees:
+    def place(index: Any) -> jax.Array:
+        return jnp.where(is_split, index, NOWHERE)
+
+    pairs = [place(trees.left_child(number) + side) for side in (0, 1)]
+    nodes = put_each(trees.nodes, jnp.stack(pairs, 1).ravel(), children)
+    return replace(
+        trees,
+        nodes=replace(nodes, split=put_each(nodes.split, place(splits.node), number)),
+        splits=put_each(trees.splits, place(number), splits),
+        n_splits=trees.n_splits + is_split.sum(dtype=jnp.int32),
+    )
 
 
 def _interleave(left: Waiting, right: Waiting) -> Waiting:

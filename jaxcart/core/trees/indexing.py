@@ -20,7 +20,7 @@ def take_each(arrays: Pytree, *index: Any) -> Pytree:
     return jax.tree.map(lambda array: take(array, *index), arrays)
 
 
-def put_each(arrays: Pytree, index: jax.Array, values: Pytree) -> Pytree:
+def put_each(arrays: Pytree, index: jax.Array, values: Any) -> Pytree:
     """Write the rows of `values`, except those whose index is out of range."""
     return jax.tree.map(
         lambda array, value: array.at[index].set(value.astype(array.dtype), **DROP), arrays, values

@@ -83,7 +83,7 @@ class Features:
         return take_each(joined, slice(None), columns)
 
 
-def choose_features(binned: Binned, draws: int | None, keys: jax.Array) -> Features:
+def choose_features(binned: Binned, draws: int | None, keys: Any) -> Features:
     """All features for every node, or the `draws` that hash highest under each node's key."""
     layout, drawn = binned.layout, None
     if draws:
@@ -124,7 +124,7 @@ def count_rows(sums: Sums) -> jax.Array:
     return sum_classes(jnp.moveaxis(sums[0], 1, 0))
 
 
-def first_best(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+def first_best(scores: Any) -> tuple[jax.Array, jax.Array]:
     """The best score along the first axis, and the first place that ties with it."""
     best = scores.max(0)
     places = lax.broadcasted_iota(jnp.int32, scores.shape, 0)

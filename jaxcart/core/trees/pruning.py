@@ -128,7 +128,7 @@ def _exact(sweeps: Sweeps) -> jax.Array:
     """
     trees, drops = sweeps.trees, sweeps.trees.splits.risk_drop
 
-    def refine(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def refine(state: Any) -> Any:
         joined = state[0]  # Whether a split is in its parent's block.
 
         def add(split: jax.Array, left: Any, right: Any) -> Any:

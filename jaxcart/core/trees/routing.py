@@ -43,7 +43,8 @@ def routes_of(trees: Trees) -> Routes:
             return xp.zeros((len(split), *field.shape[1:]), field.dtype)
         return xp.take(field, split, axis=0, mode="clip")
 
-    rules = replace(splits.primary, **unused | {"score": None}), surrogates, splits.majority
+    unused["score"] = None
+    rules = replace(splits.primary, **unused), surrogates, splits.majority
     step = trees.left_child(split) - xp.arange(len(split), dtype=np.int32)
     return Routes(xp.where(split == LEAF, 0, step), *jax.tree.map(by_node, rules))
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int32
 
-from jaxcart.core.arrays import pytree
+from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.trees.indexing import subtract
 from jaxcart.core.trees.lanes import Features, Lanes, at_bin, count_rows, decode_bins, first_best
 from jaxcart.core.trees.objective import Objective
@@ -48,7 +48,7 @@ class Cut:
 class SplitSearch:
     objective: Objective  # Of each node's tree, as [nodes, 1].
     encoding: Encoding
-    min_leaf: jax.Array
+    min_leaf: AnyArray
     max_enumerated: int
     schedule: Schedule
 
@@ -80,8 +80,8 @@ class SplitSearch:
         return Candidates(
             rules,
             jnp.where(first_is_left, first.rows, rest.rows),
-            jnp.where(first_is_left, *weights),
-            jnp.where(first_is_left, *weights[::-1]),
+            jnp.where(first_is_left, weights[0], weights[1]),
+            jnp.where(first_is_left, weights[1], weights[0]),
         )
 
     def _best_of(self, firsts: Sums, total: Sums) -> Cut:
@@ -133,7 +133,7 @@ class SplitSearch:
         bit = jnp.where(occupied, jnp.cumsum(occupied, 0, jnp.int32) - 1, n_bits)
         has_bit = (bit == lax.iota(jnp.int32, n_bits)[:, None, None, None])[:, :, None]
 
-        def sum_subsets(channel: jax.Array) -> jax.Array:
+        def sum_subsets(channel: jax.Array) -> Any:
             by_bit = jnp.where(has_bit, channel, 0).sum(1, dtype=channel.dtype)
             members = ((subsets >> k & 1)[:, None, None, None] for k in range(n_bits))
             return sum(member * by_bit[k] for k, member in enumerate(members))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Array, Float, Int64, Integer
+from jaxtyping import Float, Int64, Integer
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, static
 
@@ -67,8 +67,8 @@ class Encoding:
 class Target:
     """What each row adds to a sum."""
 
-    label: Integer[Array, " rows"] | None
-    limbs: tuple[Int64[Array, " rows"], ...]
+    label: Integer[AnyArray, " rows"] | None
+    limbs: tuple[Int64[AnyArray, " rows"], ...]
     encoding: Encoding
 
     def first(self, quantities: int) -> "Target":

@@ -39,7 +39,7 @@ class Bags:
     def _drawn(self, tree: int) -> np.ndarray:
         seeds = self.seeds(np.array([tree]))
         if self.with_replacement:
-            return bootstrap(seeds, self.n_rows, self.size)[0]
+            return np.asarray(bootstrap(seeds, self.n_rows, self.size)[0])
         luck = mix(mix(np.arange(self.n_rows, dtype=np.uint32)) ^ seeds)  # No two are equal.
         return np.argpartition(luck, self.size - 1)[: self.size]
 
@@ -49,7 +49,7 @@ class Bags:
 
 def make_bags(rows: np.ndarray, n_table_rows: int, options: Any) -> Bags:
     size, seed = options["max_samples"], options["random_state"]
-    if isinstance(size, Integral) and size > len(rows):
+    if isinstance(size, Integral) and int(size) > len(rows):
         raise ValueError(
             f"max_samples={size} is more than the {len(rows)} training rows. Give at most that "
             "many, or a share such as 0.5."

@@ -24,7 +24,7 @@ from jaxcart.estimators.trees.table import Table
 
 def count_draws(max_features: Any, n_features: int) -> int:
     if isinstance(max_features, Integral):
-        if max_features > n_features:
+        if int(max_features) > n_features:
             raise ValueError(
                 f"max_features={max_features} is more than the {n_features} features. Give at "
                 "most that many, a share such as 0.5, or None for all."
@@ -57,7 +57,7 @@ class ForestPlan:
         self.expected_splits = int(
             min(self.bags.size / rows_per_split, 2 ** min(at_most(options["max_depth"]), 30))
         )
-        self._totals = np.ones(1)
+        self._totals: np.ndarray = np.ones(1)
         if data.classes is not None and isinstance(options["class_weight"], str):
             rows = slice(None) if self.bags.rows is None else self.bags.rows
             weight = None if data.weight is None else data.weight[rows]

@@ -46,7 +46,7 @@ class Forest:
         return over_rows(compute, X, device, n_trees=min(stop - start, _GROVE_TREES))
 
     def _groves(self, device: Any) -> list[tuple[int, np.ndarray, Grove]]:
-        """The trees joined in groups of one shape: each one's first tree, its roots and its arrays."""
+        """The trees in groups of one shape: each one's first tree, its roots and its arrays."""
 
         def join() -> list[tuple[int, np.ndarray, Grove]]:
             sizes = np.array([len(tree.leaf) for tree in self.trees])

@@ -141,7 +141,7 @@ class CART(Estimator):
         attributes = describe(tree, self.complexity_[kept], chosen, self.n_features_in_)
         attributes["cp_table_"] = attributes["cp_table_"].join(table.filter(["xerror", "xstd"]))
         pruned = self._with(cp=chosen if chosen >= 0 else None)
-        vars(pruned).update(attributes)
+        pruned.__dict__.update(attributes)
         return pruned
 
     def _view(self) -> TreeView:

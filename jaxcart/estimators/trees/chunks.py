@@ -56,7 +56,7 @@ def in_parallel(
 
 
 def padded_length(n_rows: int, n_features: int) -> int:
-    """A size bucket that wastes little: loops stop at the real rows, so padding costs only memory."""
+    """A size bucket. Loops stop at the real rows, so padding costs only memory."""
     if n_rows <= 2**16:
         return bucket(n_rows, 2048 if n_features <= 128 else 256)
     step = max(2**16, bucket(n_rows, 1) // 16)

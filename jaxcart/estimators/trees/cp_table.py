@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,14 +72,14 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: np.ndarray) -> Hel
             / np.where(objective.class_weight, objective.class_weight, 1)
         )
 
-        def error(truth: np.ndarray, node: np.ndarray) -> np.ndarray:
+        def error(truth: np.ndarray, node: np.ndarray) -> Any:
             return stakes[truth, pool.nodes.label[node]]
     else:
         rows, node = map(np.concatenate, zip(*routed.ends or (), strict=True))
         truth, group = np.asarray(data.y)[rows], np.zeros_like(rows)
         weight = np.ones(len(rows)) if data.weight is None else np.asarray(data.weight)[rows]
 
-        def error(truth: np.ndarray, node: np.ndarray) -> np.ndarray:
+        def error(truth: np.ndarray, node: np.ndarray) -> Any:
             return (truth - pool.nodes.value[node, 0]) ** 2
 
     n_classes, n_places = len(reference.weight), pool.n_splits + 1  # The last place is the roots'.
@@ -93,7 +94,7 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: np.ndarray) -> Hel
         for total, change in zip(sums, (own - above, own**2 - above**2), strict=True):
             total += np.bincount(place, weight * change, len(total))
         node, truth, group, weight, own = (
-            a[has_parent] for a in (node, truth, group, weight, above)
+            np.asarray(a)[has_parent] for a in (node, truth, group, weight, above)
         )
 
     roots = pool.nodes.root[pool.splits.node]

@@ -186,24 +186,20 @@ class Prunings:
         return ends
 
     def _pool(self, routed: Routed, nodes: np.ndarray, cps: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Entries for the rows passing through each node, which count where it is a leaf, and for
-        those that stay at a split, which count where it survives."""
-        nodes = nodes[survives(self.above[nodes], cps.min())]
-        inner = nodes[self.pool.nodes.split[nodes] != LEAF]
+        """Entries for the rows that pass through each node, which count where it is a leaf, and
+        for those that stay at a split, which count where it survives."""
+        nodes, cps = nodes[survives(self.above[nodes], cps.min())], cps[:, None]
         can_be_leaf = nodes[self.above[nodes] > self.own[nodes]]
-        parts = [
-            (*_entries(routed, routed.passing, can_be_leaf), self.above, self.own),
-            (*_entries(routed, routed.own, inner), self.own, None),
-        ]
-        columns = []
-        for ends, truth, weight, variance, upper, lower in parts:
-            counts = survives(upper[ends], cps[:, None])
-            if lower is not None:
-                counts &= ~survives(lower[ends], cps[:, None])
-            columns.append((ends, truth, counts * weight, variance))
-        if not len(columns[1][0]):
-            return columns[0]
-        return tuple(np.concatenate(pair, -1) for pair in zip(*columns, strict=True))
+        ends, truth, weight, variance = _entries(routed, routed.passing, can_be_leaf)
+        is_leaf = survives(self.above[ends], cps) & ~survives(self.own[ends], cps)
+        at_leaves = ends, truth, is_leaf * weight, variance
+
+        inner = nodes[self.pool.nodes.split[nodes] != LEAF]
+        ends, truth, weight, variance = _entries(routed, routed.own, inner)
+        if not len(ends):
+            return at_leaves
+        at_splits = ends, truth, survives(self.own[ends], cps) * weight, variance
+        return tuple(np.concatenate(pair, -1) for pair in zip(at_leaves, at_splits, strict=True))
 
 
 def _entries(routed: Routed, stats: Stats, nodes: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -101,15 +101,15 @@ class CartPlan:
         table, folds = self.table, self.folds
         if is_cpu(table.device) or (folds and folds.assignment is None):
             return None
-        ids = folds.assignment if folds else np.zeros(table.data.n_rows, np.uint8)
+        ids: Any = folds.assignment if folds else np.zeros(table.data.n_rows, np.uint8)
         return padded(ids, table.length, table.device)
 
     def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
         table, folds = self.table, self.folds
         if self.assignment is not None and self.options.get("downsample") is None:
             usable = usable_rows(table, self.options)
-            usable = None if usable is None else padded(usable, table.length, table.device)
-            return _list_folds(self.assignment, usable, table.data.n_rows, numbers, self.n_folds)
+            flags = None if usable is None else padded(usable, table.length, table.device)
+            return _list_folds(self.assignment, flags, table.data.n_rows, numbers, self.n_folds)
         lists = [
             rows_to_train_on(
                 table,

@@ -55,7 +55,7 @@ class Limits:
 
 
 def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
-    """The limits and the least rows in a leaf. As in rpart, either size sets the other's default."""
+    """The limits and the least rows in a leaf. Either size sets the other's default."""
     min_split, min_leaf = options["min_samples_split"], options["min_samples_leaf"]
     if min_split is None:
         min_split = 20 if min_leaf is None else 3 * min_leaf

@@ -10,7 +10,13 @@ import numpy as np
 from jax import lax
 
 from jaxcart.core.arrays import AnyArray, bucket
-from jaxcart.core.trees.binning import Binned, Extremes, assign_bins, choose_edges, make_binned
+from jaxcart.core.trees.binning import (
+    Binned,
+    Extremes,
+    assign_bins,
+    choose_edges,
+    make_binned,
+)
 from jaxcart.core.trees.lanes import mix
 from jaxcart.core.trees.layout import Layout, make_layout
 from jaxcart.core.trees.target import Encoding, Range, Target, choose_encoding, encode_target
@@ -57,7 +63,7 @@ def prepare(
     usable = None if weight is None or weight.all() else weight > 0
     encoding = _choose_encoding(data, weight, usable, max(length, longest_sample))
     raw = RawRows(data.X, length, device)
-    run = Runner(device, is_small=length <= 2048 and data.X.shape[1] <= 8)
+    run = Runner(device, is_small=length * data.X.shape[1] <= 2**17)
     binned, any_empty_row = _bin(data, run, raw, length, usable, max_bins)
     if any_empty_row:
         has_value = np.concatenate([~np.isnan(raw.chunk(start)).all(1) for start in raw.starts])

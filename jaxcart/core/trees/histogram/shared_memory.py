@@ -81,7 +81,8 @@ def _launch(job: Job, pieces: jax.Array, values: jax.Array | None) -> jax.Array:
 
     # JAX 0.12 wants inputs declared read-only; earlier releases have no such field.
     declares_writes = any(field.name == "write" for field in dataclasses.fields(plgpu.RefType))
-    read_only = plgpu.RefType(**({"write": False} if declares_writes else {}))
+    access: dict[str, Any] = {"write": False} if declares_writes else {}
+    read_only = plgpu.RefType(**access)
     axes = ("piece", "group")
 
     def entry(*refs: Any) -> None:
