@@ -320,7 +320,7 @@ class Grower:
 
 
 def _record(
-    trees: Trees, splits: Splits, children: Nodes, number: jax.Array, is_split: jax.Array
+    trees: Trees, splits: Splits, children: Nodes, number: Any, is_split: jax.Array
 ) -> Trees:
     def place(index: Any) -> jax.Array:
         return jnp.where(is_split, index, NOWHERE)

@@ -25,6 +25,11 @@ class Schedule:
     kept_tables: int  # Histograms kept, so that a child's is its parent's minus its sibling's.
     rows_worth_keeping: int  # A smaller child is counted faster than it is subtracted.
     max_splits: int
+    row_axes: tuple[str, ...] = ()  # The mesh axes that the rows are spread over.
+
+    def across_devices(self, sums: Sums) -> Sums:
+        """Each device lists its own rows. With these totals, all make the same decisions."""
+        return lax.psum(sums, self.row_axes) if self.row_axes else sums
 
     @property
     def surrogate_block(self) -> int:

@@ -101,7 +101,8 @@ def sum_spans(target: Target, listed: jax.Array, spans: Spans, schedule: Schedul
             for total, addend in zip(sums, addends, strict=True)
         )
 
-    return for_each_tile(spans, schedule, add, zero_sums(target, len(spans.size), n_classes))
+    empty = zero_sums(target, len(spans.size), n_classes)
+    return schedule.across_devices(for_each_tile(spans, schedule, add, empty))
 
 
 def zero_sums(target: Target, *shape: int) -> Sums:

@@ -1,6 +1,7 @@
 """The best split of every feature of every node in a block."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp

@@ -152,7 +152,7 @@ class Prunings:
         self.members = np.split(order, np.cumsum(np.bincount(pool.nodes.root))[:-1])
 
     def predict(self, routed: Routed, root: int, cps: np.ndarray, *, proba: bool) -> Predictions:
-        """[cps, rows] predictions of one tree; pooled by node unless `routed` has every row's end."""
+        """[cps, rows] predictions of one tree; pooled by node unless `routed` has `ends`."""
         nodes, data = self.members[root], routed.plan.table.data
         weight: np.ndarray
         variance = None

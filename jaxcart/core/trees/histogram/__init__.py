@@ -24,6 +24,10 @@ def histogram(
     The cells are those of every column, or of each slot's `drawn` [slots, lanes] columns.
     """
     job = Job(binned, target, listed, spans, drawn, binned.layout.lane_widths(draws))
+    return schedule.across_devices(_run(job, schedule))
+
+
+def _run(job: Job, schedule: Schedule) -> Sums:
     if schedule.kernel == "tiled":
         return tiled.histogram(job, schedule)
     if schedule.kernel == "shared_memory" and shared_memory.can_run(job):

@@ -56,7 +56,7 @@ def _words_per_block(job: Job) -> int:
     return 0
 
 
-def _launch(job: Job, pieces: jax.Array, values: jax.Array | None) -> jax.Array:
+def _launch(job: Job, pieces: jax.Array, values: Any) -> jax.Array:
     """[pieces, classes, cells]: the number of rows, or the sum of their `values`."""
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
