@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -66,7 +67,7 @@ def jitted(kernel, draws=None):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("kernel", ["tiled", "scatter", "shared_memory"])
+@pytest.mark.parametrize("kernel", ["tiled", "scatter", "shared_memory", "one_hot"])
 def test_kernel_equals_numpy(kernel, shape):
     if kernel == "shared_memory" and not selection.supports_shared_memory(jax.devices()[0]):
         pytest.skip("needs a Hopper or later GPU")
@@ -75,13 +76,27 @@ def test_kernel_equals_numpy(kernel, shape):
     np.testing.assert_array_equal(jitted(kernel)(inputs), with_numpy(inputs, codes, label, columns))
 
 
-@pytest.mark.parametrize("kernel", ["tiled", "scatter"])
+@pytest.mark.parametrize("kernel", ["tiled", "scatter", "one_hot"])
 def test_each_slot_counts_the_columns_it_drew(kernel):
     inputs, codes, label = make_inputs("sums")
     drawn = np.random.default_rng(1).integers(29, size=(4, 5)).astype(np.int32)
     np.testing.assert_array_equal(
         jitted(kernel, 5)(inputs, drawn), with_numpy(inputs, codes, label, drawn)
     )
+
+
+def test_one_hot_digits_carry_the_largest_limbs():
+    inputs, codes, label = make_inputs("tiny")
+    limb = np.array([2**58 - 1, -(2**58), -1, 1, 127, 128, -128, 2**56, -(2**56) - 1])
+    target = Target(None, (limb,), Encoding(np.zeros(()), np.ones(1), (1, 0, 0), 1))
+    inputs = inputs[0], target, np.arange(41, dtype=np.int32) % 9, Spans(*np.int32([[0], [9]]))
+    np.testing.assert_array_equal(
+        jitted("one_hot")(inputs), with_numpy(inputs, codes, label, np.zeros((1, 1), int))
+    )
+
+
+def test_a_tpu_gets_the_one_hot_kernel():
+    assert selection.kernel_for(SimpleNamespace(platform="tpu")) == "one_hot"
 
 
 @pytest.mark.parametrize("shape", SHAPES)

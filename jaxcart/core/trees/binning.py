@@ -88,6 +88,22 @@ def _quantile_grid(n_bins: int) -> np.ndarray:
     return np.where(even <= 0.5, tail, 1 - tail)
 
 
+def auto_bins(n_rows: int) -> int:
+    return 1024 if n_rows <= 50_000 else 256
+
+
+def flatten_edges(edges: Float[AnyArray, "features bins"], layout: Layout) -> AnyArray:
+    """The lowest value of each cell, as `assign_bins` takes them."""
+    xp, parts = namespace(edges), []
+    for group in layout.groups:
+        known = edges[np.array(group.features), : group.bins]
+        if group.is_factor:
+            known = xp.tile(xp.arange(group.bins, dtype=edges.dtype), (len(known), 1))
+        spare = (0, 0), (int(layout.has_missing), group.bins - known.shape[1])
+        parts.append(xp.pad(known, spare, constant_values=np.nan).ravel())
+    return xp.concatenate(parts)
+
+
 @pytree
 class Extremes:
     """What binning some rows has seen."""

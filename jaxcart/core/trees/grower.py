@@ -72,6 +72,15 @@ class Controls:
     draws: int | None = static()
 
 
+def least_sizes(min_split: Any, min_leaf: Any) -> tuple[Any, Any]:
+    """The least rows to split and in a leaf. As in rpart, either sets the other's default."""
+    if min_split is None:
+        min_split = 20 if min_leaf is None else 3 * min_leaf
+    if min_leaf is None:
+        min_leaf = (min_split + 1) // 3 + (min_split < 2)  # A third, rounded, and at least 1.
+    return min_split, min_leaf
+
+
 @pytree
 class State:
     trees: Trees

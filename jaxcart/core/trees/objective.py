@@ -155,6 +155,13 @@ class Regression:
 Objective: TypeAlias = Classification | Regression
 
 
+def balancing_weights(totals: Float[AnyArray, "... classes"]) -> Float[AnyArray, "... classes"]:
+    """Factors that give the classes with weight equal shares of an unchanged total; else 1."""
+    xp, present = namespace(totals), totals > 0
+    share = totals.sum(-1, keepdims=True) / xp.maximum(present.sum(-1, keepdims=True), 1)
+    return xp.where(present, share / xp.where(present, totals, 1), 1.0)
+
+
 def make_classification(
     totals: Float[AnyArray, "classes trees"],
     class_weight: Float[AnyArray, "classes trees"],

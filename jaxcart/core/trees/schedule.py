@@ -12,7 +12,7 @@ from jaxcart.core.arrays import bucket
 from jaxcart.core.trees.layout import Layout, max_enumerated_levels
 from jaxcart.core.trees.target import Encoding, Sums
 
-Kernel: TypeAlias = Literal["tiled", "scatter", "shared_memory"]
+Kernel: TypeAlias = Literal["tiled", "scatter", "shared_memory", "one_hot"]
 
 PAGE = 32  # Rows are visited in pages that belong to one node each; a page's flags fill a word.
 

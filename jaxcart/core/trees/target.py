@@ -18,6 +18,9 @@ from jaxcart.core.arrays import AnyArray, namespace, pytree, static
 Sums: TypeAlias = tuple[Any, ...]
 
 _TYPICAL_BITS = 28  # What an ordinary row keeps, however large the largest is.
+_TRACED_LIMBS = 2, 2, 4  # No histogram holds the squares, so theirs cost little.
+_LEAST_EXPONENT = -1022
+_POWERS = np.ldexp(1.0, np.arange(_LEAST_EXPONENT, 1024))
 
 
 @pytree
@@ -88,37 +91,56 @@ def sum_classes(values: Any) -> Any:
 class Range:
     """The largest magnitude of a quantity, and one that ordinary rows have."""
 
-    largest: float
-    typical: float
+    largest: Any
+    typical: Any
 
 
 def choose_encoding(
-    *, weight: Range | None, target: Range | None, median: float, n_classes: int, max_rows: int
+    *,
+    weight: Range | None,
+    target: Range | None,
+    median: Any,
+    n_classes: int,
+    max_rows: int,
+    finest: int = _LEAST_EXPONENT,
 ) -> Encoding:
     """Enough limbs for sums of `max_rows` rows, in which an outlier does not flatten the others.
 
-    `target` describes the distances from `median`.
+    `target` describes the distances from `median`. No unit is below ``2 ** finest``. The ranges may
+    be traced; the number of limbs then cannot depend on them, and is generous instead.
     """
     bits = 62 - max(max_rows - 1, 1).bit_length()
+    xp = namespace(median, weight and weight.largest)
     centre, ranges = median, [weight, None, None]
     if target is not None:
         # A centre with few significant bits keeps round targets, and 0 above all, exact.
-        step = 2.0 ** math.floor(math.log2(target.typical or 1.0))
-        centre = round(median / step) * step if target.largest else median
+        step = _power(_exponent(xp.where(target.typical > 0, target.typical, 1.0)) - 1)
+        centre = xp.where(target.largest > 0, xp.rint(median / step) * step + 0.0, median)
         largest, typical = target.largest + abs(centre - median), target.typical
         scale = weight or Range(1.0, 1.0)
         ranges[1:] = [Range(scale.largest * largest**p, scale.typical * typical**p) for p in (1, 2)]
-    weights, targets, squares = (_units(span, bits) for span in ranges)
+
+    def units_of(span: Range | None, n_limbs: int) -> list[Any]:
+        if span is None:
+            return []
+        top = _exponent(span.largest)
+        if xp is np:
+            n_limbs = max(1, math.ceil((top - _exponent(span.typical) + _TYPICAL_BITS) / bits))
+        return [_power(xp.maximum(top - bits * (limb + 1), finest)) for limb in range(n_limbs)]
+
+    weights, targets, squares = map(units_of, ranges, _TRACED_LIMBS)
     limbs = len(weights), len(targets), len(squares)
-    return Encoding(np.array(centre), np.array([*weights, *targets, *squares]), limbs, n_classes)
+    return Encoding(xp.array(centre), xp.array([*weights, *targets, *squares]), limbs, n_classes)
 
 
-def _units(span: Range | None, bits: int) -> list[float]:
-    if span is None:
-        return []
-    top, typical = math.frexp(span.largest)[1], math.frexp(span.typical)[1]
-    n_limbs = max(1, math.ceil((top - typical + _TYPICAL_BITS) / bits))
-    return [2.0 ** max(top - bits * (limb + 1), -1022) for limb in range(n_limbs)]
+def _exponent(value: Any) -> Any:
+    """That of ``frexp``. By comparison, since a TPU cannot read the bits of a float64."""
+    return ((value >= _POWERS).sum() + _LEAST_EXPONENT) * (value > 0)
+
+
+def _power(exponent: Any) -> Any:
+    """Exactly, which XLA's ``exp2`` is not."""
+    return namespace(exponent).take(_POWERS, exponent - _LEAST_EXPONENT, mode="clip")
 
 
 def encode_target(
@@ -139,5 +161,5 @@ def encode_target(
             limb = xp.rint(rest / encoding.units[i])
             limbs.append(limb.astype(np.int64))
             rest = rest - limb * encoding.units[i]
-    label = y.astype(np.uint8 if encoding.n_classes <= 256 else np.int32)
-    return Target(None if encoding.limbs[1] else label, tuple(limbs), encoding)
+    label_type = np.uint8 if encoding.n_classes <= 256 else np.int32
+    return Target(None if encoding.limbs[1] else y.astype(label_type), tuple(limbs), encoding)

@@ -77,10 +77,16 @@ def subtree(trees: Trees, root: int, numbers: np.ndarray, splits: Splits) -> Tre
     )
 
 
+def surrogate_shares(splits: Splits) -> AnyArray:
+    """[splits, surrogates]: what each surrogate is credited with, of its split's gain."""
+    surrogates = splits.surrogates
+    return surrogates.adjusted * (surrogates.score > 0) * splits.primary.score[:, None]
+
+
 def importances(trees: Trees, n_features: int) -> np.ndarray:
     """Each split credits its gain to its feature, and to each surrogate its adjusted share."""
     primary, surrogates = trees.splits.primary, trees.splits.surrogates
-    shares = surrogates.adjusted * (surrogates.score > 0) * primary.score[:, None]
+    shares = surrogate_shares(trees.splits)
     own = np.bincount(primary.feature, primary.score, n_features)
     return (own + np.bincount(surrogates.feature.ravel(), shares.ravel(), n_features)).astype(float)
 

@@ -3,7 +3,7 @@
 import jax
 
 from jaxcart.core.trees.binning import Binned
-from jaxcart.core.trees.histogram import scatter, shared_memory, tiled
+from jaxcart.core.trees.histogram import one_hot, scatter, shared_memory, tiled
 from jaxcart.core.trees.histogram.job import Job
 from jaxcart.core.trees.schedule import Schedule
 from jaxcart.core.trees.spans import Spans
@@ -30,6 +30,8 @@ def histogram(
 def _run(job: Job, schedule: Schedule) -> Sums:
     if schedule.kernel == "tiled":
         return tiled.histogram(job, schedule)
+    if schedule.kernel == "one_hot":
+        return one_hot.histogram(job, schedule)
     if schedule.kernel == "shared_memory" and shared_memory.can_run(job):
         return shared_memory.histogram(job)
     return scatter.histogram(job, schedule)

@@ -15,8 +15,14 @@ from jaxcart.core.trees.spans import Spans
 from jaxcart.core.trees.target import Encoding, Target
 
 
+def portable_kernel(platform: str) -> Kernel:
+    """The kernel that any device of a platform runs, also under a caller's transformations."""
+    return "tiled" if platform == "cpu" else "one_hot" if platform == "tpu" else "scatter"
+
+
 def kernel_for(device: Any) -> Kernel:
-    return "tiled" if device.platform == "cpu" else _accelerator_kernel(device)
+    kernel = portable_kernel(device.platform)
+    return _accelerator_kernel(device) if kernel == "scatter" else kernel
 
 
 def supports_shared_memory(device: Any) -> bool:
