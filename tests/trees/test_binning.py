@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from jaxcart import CARTClassifier
+from jaxcart.core.trees.binning import choose_edges
+
+RNG = np.random.default_rng(0)
+SKEWED = {
+    "normal": RNG.normal(size=50_000),
+    "mostly zero": np.where(RNG.random(50_000) < 0.98, 0, RNG.normal(size=50_000)),
+    "heavy tail": RNG.pareto(0.5, 50_000),
+    "counts": RNG.zipf(1.5, 50_000).astype(float),
+}
+
+
+def edges_of(values, max_bins):
+    edges, _ = choose_edges(values, max_bins)
+    return edges[~np.isnan(edges)]
+
+
+def test_every_distinct_value_gets_a_bin_while_there_are_enough():
+    for n_distinct in (1, 2, 17, 255, 256):
+        values = np.r_[RNG.normal(size=n_distinct).repeat(RNG.integers(1, 99, n_distinct)), np.nan]
+        np.testing.assert_array_equal(edges_of(values, 256), np.unique(values[:-1]))
+
+
+@pytest.mark.parametrize("name", SKEWED)
+def test_skewed_columns_get_useful_bins(name):
+    values = np.sort(SKEWED[name])
+    edges = edges_of(values, 256)
+    assert len(edges) > 170
+    bins = np.split(values, np.searchsorted(values, edges[1:]))
+    assert max(len(rows) for rows in bins if rows[0] < rows[-1]) < len(values) / 100
+    assert len(bins[-1]) < len(values) / 256 / 5
+
+
+def test_a_frequent_value_has_a_bin_to_itself():
+    values = SKEWED["mostly zero"]
+    assert {0, values[values > 0].min()} <= set(edges_of(values, 256))
+
+
+@pytest.mark.parametrize("rare", [-1.0, 0.5, np.nan])
+def test_values_that_the_sample_of_rows_misses_are_still_found(rare):
+    X = np.c_[np.arange(300_000) % 2, np.zeros(300_000)].astype(np.float32)
+    y = np.zeros(len(X), int)
+    X[1, 0], y[1] = rare, 1
+    model = CARTClassifier(min_samples_leaf=1).fit(X, y)
+    assert model.score(X, y) == (1 - 1 / len(X) if np.isnan(rare) else 1)
+
+
+def test_a_threshold_lies_between_the_extremes_of_merged_bins():
+    x = np.random.default_rng(1).normal(size=2000)
+    model = CARTClassifier(max_bins=16, max_depth=1).fit(x[:, None], x > 0.3)
+    (threshold,) = model.tree_.splits.primary.threshold
+    assert threshold == pytest.approx((x[x < threshold].max() + x[x >= threshold].min()) / 2)
+    assert model.tree_.nodes.rows[1] == (x < threshold).sum()
