@@ -1,15 +1,19 @@
 """Where the work runs."""
 
+import contextlib
 import os
+import threading
 from typing import Any
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized  # No public call avoids starting one.
+from jax.sharding import Mesh
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 
 _SMALL_TABLE = 50_000  # Cells. Below this an accelerator's launches cost more than the work.
 _forked_after_start = False
+_collectives = threading.RLock()
 
 
 def _note_fork() -> None:
@@ -32,16 +36,40 @@ def refuse_forked_process() -> None:
 
 def check_device(device: Any) -> None:
     """Check the ``device`` option without starting a backend."""
-    if isinstance(device, jax.sharding.Mesh):
-        raise ValueError(
-            "device is a Mesh, but spreading rows over several devices is not supported. Pass one "
-            "jax.Device, such as mesh.devices.flat[0]."
-        )
     named = isinstance(device, str) and device in PLATFORMS
-    if not (device is None or named or isinstance(device, jax.Device)):
+    if not (device is None or named or isinstance(device, jax.Device | Mesh)):
         raise ValueError(
-            f"device must be None, 'cpu', 'gpu', 'tpu' or a jax.Device, but got {device!r}."
+            "device must be None, 'cpu', 'gpu', 'tpu', a jax.Device or a jax.sharding.Mesh, but "
+            f"got {device!r}."
         )
+    if not isinstance(device, Mesh):
+        return
+    if device.empty:
+        raise ValueError("device is a Mesh of no devices. Pass Mesh(jax.devices(), 'rows').")
+    members = {member.process_index for member in device.devices.flat}
+    if spans_processes(device) and len(members) < jax.process_count():
+        raise ValueError(
+            f"device is a Mesh over the processes {sorted(members)}, but it needs devices of all "
+            f"{jax.process_count()} processes, or of this one alone. Make it of jax.devices() or "
+            "of jax.local_devices()."
+        )
+
+
+def spans_processes(device: Any) -> bool:
+    """Whether the option is a mesh with devices of other processes."""
+    return isinstance(device, Mesh) and not device.empty and device.is_multi_process
+
+
+def portable(device: Any) -> Any:
+    """Devices belong to their process, so a pickle or a file holds only their platform."""
+    if isinstance(device, Mesh):
+        device = None if device.empty else device.devices.flat[0]
+    return device.platform if isinstance(device, jax.Device) else device
+
+
+def taking_turns(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """Devices wait for each other forever if threads launch collectives on them in any order."""
+    return _collectives if isinstance(device, Mesh) else contextlib.nullcontext()
 
 
 def _first_device(platform: str | None) -> Any:
@@ -58,7 +86,8 @@ def resolve_device(device: Any, X: Any, *, required: bool = True) -> Any:
 
     Parameters
     ----------
-    device : None, "cpu", "gpu", "tpu" or jax.Device
+    device : None, "cpu", "gpu", "tpu", jax.Device or Mesh
+        A mesh gives its first device in this process, for the work that is not spread over it.
         None is the device of a JAX array, else JAX's default; unless that default was set by
         the user, a small host table runs on the CPU.
     X : array
@@ -70,6 +99,8 @@ def resolve_device(device: Any, X: Any, *, required: bool = True) -> Any:
     refuse_forked_process()
     if isinstance(device, jax.Device):
         return device
+    if isinstance(device, Mesh):
+        return device.local_devices[0]
     home = min(X.devices(), key=lambda found: found.id) if isinstance(X, jax.Array) else None
     if device is not None:
         if home is not None and home.platform == device:

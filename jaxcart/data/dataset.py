@@ -11,9 +11,12 @@ from jaxcart.data.columns import Column
 from jaxcart.data.encoding import as_floats, encode_column
 from jaxcart.data.formulas import Design, formula_response, read_formula
 from jaxcart.data.inference import infer_column
+from jaxcart.data.processes import SpreadMatrix
 from jaxcart.data.schema import Schema, assemble, feature_cells
 from jaxcart.data.tables import Table, open_frame, open_table, take_rows
 from jaxcart.data.targets import read_classes, read_target, read_weights
+
+MAX_CLASSES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,8 @@ class Dataset:
     Attributes
     ----------
     X : array of shape (rows, features)
-        Float32 or float64, with NaN for missing values and categories as codes.
+        Float32 or float64, with NaN for missing values and categories as codes. Across processes
+        it is a `SpreadMatrix`, and the other fields cover the rows of them all.
     y : array of shape (rows,)
         Int32 codes into ``classes``, or a float64 target.
     weight : ndarray of shape (rows,), or None
@@ -45,8 +49,8 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """Some rows, by position, with the same schema and classes."""
-        X, y, weight = (take_rows(values, rows) for values in (self.X, self.y, self.weight))
-        return replace(self, X=X, y=y, weight=weight)
+        X: Any = self.X.keep(rows) if isinstance(self.X, SpreadMatrix) else take_rows(self.X, rows)
+        return replace(self, X=X, y=take_rows(self.y, rows), weight=take_rows(self.weight, rows))
 
 
 def read_training(
@@ -82,6 +86,7 @@ def read_training(
     with jax.enable_x64(True):
         if classify:
             target, classes = read_classes(y, table.n_rows, live)
+            check_class_count(classes)
         else:
             target, classes = read_target(y, table.n_rows, live), None
         factors = _declared_factors(categorical_features, table)
@@ -89,6 +94,14 @@ def read_training(
     derived = None if formula is None else design.derived
     schema = Schema(columns, design.terms, design.intercept, table.named, derived)
     return Dataset(matrix, target, weight, classes, schema)
+
+
+def check_class_count(classes: np.ndarray) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, but a classifier takes at most {MAX_CLASSES:,}. If "
+            "it is a quantity, use a regressor; otherwise merge its rare classes."
+        )
 
 
 def _refuse_empty(table: Table) -> None:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import jax
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
@@ -24,7 +25,16 @@ from jaxcart.data import (
     read_weights,
     take_rows,
 )
-from jaxcart.devices import check_device, refuse_forked_process, resolve_device
+from jaxcart.data.pooling import pool
+from jaxcart.data.processes import exchange, failing_together, refuse_across_processes
+from jaxcart.devices import (
+    check_device,
+    portable,
+    refuse_forked_process,
+    resolve_device,
+    spans_processes,
+    taking_turns,
+)
 from jaxcart.estimators.sampling import check_class_weight
 
 
@@ -98,10 +108,10 @@ class Estimator(BaseEstimator):
         -------
         self
         """
-        self._check_options()
-        data = self._read(X, y, sample_weight)
-        with jax.enable_x64(True):
-            return self._adopt(data, self._fit(data))
+        with taking_turns(self.device):
+            data = self._read_to_fit(X, y, sample_weight)
+            with jax.enable_x64(True):
+                return self._adopt(data, self._fit(data))
 
     def _check_options(self) -> None:
         """Raise ValueError for a bad option of the subclass's own."""
@@ -116,6 +126,35 @@ class Estimator(BaseEstimator):
             raise ValueError(
                 f"formula must be None or text such as 'y ~ a + b', but got {self.formula!r}."
             )
+
+    def _read_to_fit(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        """Check the options, and encode the training data: across processes, that of them all."""
+        if not spans_processes(self.device):
+            self._check_options()
+            return self._read(X, y, sample_weight)
+        check_device(self.device)
+        refuse_forked_process()
+        with failing_together():
+            self._check_options()
+            data = self._read(X, y, sample_weight)
+            self._check_across_processes()
+            options = self._fingerprints()
+        first, *others = exchange(options)
+        for name in first:
+            if any(theirs.get(name) != first[name] for theirs in others):
+                raise ValueError(f"The processes differ in {name}. Fit the same model in all.")
+        return pool(data)
+
+    def _fingerprints(self) -> dict[str, str]:
+        """What all processes must have in common, or they would run different programs."""
+        options = {"the estimator": type(self).__name__, **self.get_params(deep=False)}
+        options["device"] = [member.id for member in self.device.devices.flat]
+        return {name: joblib.hash(value) for name, value in options.items()}
+
+    def _check_across_processes(self) -> None:
+        """Refuse options under which the processes could not all take the same steps."""
+        if not isinstance(seed := getattr(self, "random_state", 0), Integral):
+            refuse_across_processes(f"random_state={seed!r}", "Give all the same integer.")
 
     def _read(self, X: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
         """Check the options that all estimators share, and encode the training data."""
@@ -143,7 +182,7 @@ class Estimator(BaseEstimator):
         return self
 
     def _with(self, **options: Any) -> Self:
-        """A shallow copy with other options. A plain copy would lose a Device."""
+        """A shallow copy with other options. A plain copy would lose a Device or a Mesh."""
         return copy.copy(self).set_params(device=self.device, **options)
 
     def _check_fitted(self) -> None:
@@ -195,16 +234,13 @@ class Estimator(BaseEstimator):
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        if not isinstance(self.device, jax.Device):
+        if portable(self.device) is self.device:
             return super().__sklearn_clone__()
-        portable = copy.copy(self)  # A Device cannot be copied, so this holds its platform.
-        return portable.__sklearn_clone__().set_params(device=self.device)
+        plain = copy.copy(self)  # A Device cannot be copied, so this holds its platform.
+        return plain.__sklearn_clone__().set_params(device=self.device)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if isinstance(self.device, jax.Device):  # It belongs to this process.
-            return {**state, "device": self.device.platform}
-        return state
+        return {**super().__getstate__(), "device": portable(self.device)}
 
 
 def is_fitted_name(name: str) -> bool:

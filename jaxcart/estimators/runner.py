@@ -1,4 +1,4 @@
-"""Compiling the core's functions for one device."""
+"""Compiling the core's functions for one device, or for a mesh."""
 
 import functools
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Result = TypeVar("Result")
 
@@ -22,10 +24,14 @@ class Runner:
     """Calls functions under ``jit``. Keyword arguments are static.
 
     On a CPU, fully optimising the programs of a small table takes seconds and saves nothing.
+
+    If some arguments are spread over `mesh`, each of its devices calls the function on its own
+    blocks of them. All must reach the same result, which is returned on `device`.
     """
 
     device: Any
     is_small: bool = False
+    mesh: Mesh | None = None
 
     @property
     def on_cpu(self) -> bool:
@@ -33,9 +39,38 @@ class Runner:
 
     def __call__(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
         target = "small" if self.is_small and self.on_cpu else self.device.platform
-        return _jit(function, tuple(static), target)(*arguments, **static)
+        if self.mesh is None or not any(map(self._spec, jax.tree.leaves(arguments))):
+            return _jit(function, tuple(static), target)(*arguments, **static)
+        leaves, structure = jax.tree.flatten(arguments)
+        specs = tuple(map(self._spec, leaves))
+        program = _jit_shards(function, tuple(static.items()), target, self.mesh, structure, specs)
+        result = program(*(a if s else np.asarray(a) for a, s in zip(leaves, specs, strict=True)))
+        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), self.device), result)
+
+    def _spec(self, value: Any) -> PartitionSpec:
+        """Empty unless the value is spread."""
+        sharding = getattr(value, "sharding", None)
+        return sharding.spec if isinstance(sharding, NamedSharding) else PartitionSpec()
 
 
 @functools.cache
 def _jit(function: Callable[..., Any], static: tuple[str, ...], target: str) -> Any:
     return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))
+
+
+@functools.lru_cache(maxsize=256)
+def _jit_shards(
+    function: Callable[..., Any],
+    static: tuple[tuple[str, Any], ...],
+    target: str,
+    mesh: Mesh,
+    structure: Any,
+    specs: tuple[PartitionSpec, ...],
+) -> Any:
+    def on_one_device(*leaves: Any) -> Any:
+        return function(*structure.unflatten(leaves), **dict(static))
+
+    mapped = jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+    )
+    return jax.jit(mapped, compiler_options=_OPTIONS.get(target))

@@ -13,7 +13,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from jaxcart.core.folds import Folds
 from jaxcart.data import Dataset
-from jaxcart.devices import resolve_device
+from jaxcart.data.processes import refuse_across_processes
+from jaxcart.devices import resolve_device, spans_processes, taking_turns
 from jaxcart.estimators.batch import FoldResult, Options, Request
 from jaxcart.selection.sample import Sample
 from jaxcart.selection.scores import Fits, Scores
@@ -57,6 +58,7 @@ class Grid:
         self._datasets: dict[Hashable, Dataset] = {}
         self._finish: Callable[[Options], Any] | None = None
 
+        _refuse_other_processes(estimator, candidates)
         ours = _can_batch(estimator) and not sample.fit_params
         first = (_variant if ours else configure)(estimator, candidates[0])
         self.task = sample.task(first)
@@ -94,7 +96,7 @@ class Grid:
         options = self.candidates[candidate]
         if self._finish is None:
             return self.sample.fit(configure(self.estimator, options))
-        with jax.enable_x64(True):
+        with taking_turns(options.get("device", self.estimator.device)), jax.enable_x64(True):
             return self._finish(self._own_options(options))
 
     def _read(self, options: Options) -> Dataset:
@@ -139,9 +141,9 @@ class Grid:
 
         start = time.perf_counter()
         try:
-            data = self._read(shared)
-            with jax.enable_x64(True):
-                finish = configure(self.estimator, shared)._fit_batch(data, request, report)
+            data, model = self._read(shared), configure(self.estimator, shared)
+            with taking_turns(model.device), jax.enable_x64(True):
+                finish = model._fit_batch(data, request, report)
         except ValueError as error:
             return self._recover(members, error, scores)
         self._finish = finish if refit else None  # It holds on to the batch's memory.
@@ -236,6 +238,16 @@ def _variant(estimator: Any, options: Options) -> Any:
     model = object.__new__(type(estimator))
     vars(model).update(vars(estimator), **options)
     return model
+
+
+def _refuse_other_processes(estimator: Any, candidates: Sequence[Options]) -> None:
+    """Each process would score its own rows only, and they could choose different winners."""
+    own = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    if any(spans_processes(value) for options in (own, *candidates) for value in options.values()):
+        refuse_across_processes(
+            "A search or cross-validation",
+            "Use a tree's xval option, or tune on the devices of one process and then fit on all.",
+        )
 
 
 def _refuse_unknown_options(estimator: Any, candidates: Sequence[Options]) -> None:

@@ -15,6 +15,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from jaxcart.data import check_formula
+from jaxcart.devices import portable
 from jaxcart.storage.registry import TYPES
 
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -44,8 +45,8 @@ class Encoder:
                 for key, item in value.items()
             ]
             return {"dict": pairs}
-        if isinstance(value, jax.Device):  # It belongs to this process.
-            return value.platform
+        if isinstance(value, jax.Device | jax.sharding.Mesh):
+            return portable(value)
         if isinstance(value, np.ndarray | jax.Array) and not np.ma.isMaskedArray(value):
             return self._array(np.asarray(value), where)
         tag, parts = _take_apart(value, where)

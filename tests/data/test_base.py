@@ -132,8 +132,7 @@ def test_device_choice():
     assert resolve_device(None, X) == resolve_device("cpu", X) == resolve_device(cpu, X) == cpu
     assert resolve_device(None, np.empty((10**6, 1))) == jax.devices()[0]
     assert resolve_device(None, jnp.asarray(X)) == jax.devices()[0]
-    with pytest.raises(ValueError, match="Mesh"):
-        resolve_device(jax.sharding.Mesh([cpu], "rows"), X)
+    assert resolve_device(jax.sharding.Mesh([cpu], "rows"), X) == cpu
 
 
 def test_an_absent_platform_is_an_error_to_fit_but_not_to_predict():

@@ -1,17 +1,20 @@
 """The design matrix, which exists only one tile of rows at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, static
 
 NUMERIC = -1  # The level of a part that is a feature's own value.
 ONE = -2  # The level of a part that is always 1: it fills out short products.
+_SHARED = PartitionSpec()  # The same on every device.
 
 
 @pytree
@@ -33,6 +36,9 @@ class Design:
     coding: Coding | None = None  # None: the features are the parts.
     fill: Float[AnyArray, " parts"] | None = None  # What a missing part counts as.
     tile: int = static(default=2048)  # Rows at a time.
+    # With a mesh of one axis, device i has an equal block of X, whose first shard_rows[i] are real.
+    mesh: Mesh | None = static(default=None)
+    shard_rows: Int[AnyArray, " devices"] | None = None
 
 
 @pytree
@@ -72,8 +78,22 @@ def fold_tiles(
     weight: AnyArray,
     stride: AnyArray | int = 1,
 ) -> Any:
-    """Carry a value through every ``stride``-th tile. Under ``vmap`` all models share each tile."""
+    """Carry a value through every ``stride``-th tile. Under ``vmap`` all models share each tile.
+
+    On a mesh, each device carries ``initial`` through its own tiles. Vectors with an entry for each
+    row stay with those rows, and all else is added up over the devices.
+    """
     capacity = len(design.X)
+    if design.mesh is not None:
+        axes = design.mesh.axis_names
+        by_row = PartitionSpec(axes)
+        specs = jax.tree.map(lambda a: by_row if a.shape == (capacity,) else _SHARED, initial)
+
+        def of_shard(shard: Design, y: Array, weight: Array, carry: Any) -> Any:
+            carry = fold_tiles(step, carry, shard, y, weight, stride)
+            return jax.tree.map(lambda a, spec: a if spec else lax.psum(a, axes), carry, specs)
+
+        return _on_shards(of_shard, design, (by_row, by_row, specs), specs)(y, weight, initial)
     size = min(design.tile, capacity)
 
     def visit(index: Array, carry: Any) -> Any:
@@ -89,6 +109,40 @@ def fold_tiles(
         return step(carry, Tile(start, columns, tile_y.astype(float), tile_weight.astype(float)))
 
     return lax.fori_loop(0, (design.n_rows - 1) // (stride * size) + 1, visit, initial)
+
+
+def _on_shards(
+    function: Callable[..., Any], design: Design, in_specs: tuple[Any, ...], out_specs: Any
+) -> Callable[..., Any]:
+    """Each device calls the function with the design of its own rows, and further arguments."""
+    assert design.mesh is not None
+    by_row = PartitionSpec(design.mesh.axis_names)
+
+    def call(X: AnyArray, n_rows: Any, *arguments: Any) -> Any:
+        return function(Design(X, n_rows[0], design.coding, design.fill, design.tile), *arguments)
+
+    mapped = jax.shard_map(
+        call,
+        mesh=design.mesh,
+        in_specs=(by_row, by_row, *in_specs),
+        out_specs=out_specs,
+        check_vma=False,
+    )
+    return lambda *arguments: mapped(design.X, design.shard_rows, *arguments)
+
+
+def _take_rows(design: Design, rows: Int[Array, " taken"]) -> Float[Array, "taken features"]:
+    if design.mesh is None or design.shard_rows is None:
+        return jnp.asarray(design.X)[rows]
+    axes = design.mesh.axis_names
+
+    def of_shard(shard: Design, first: Array) -> Array:
+        own = rows - first
+        is_own = (own >= 0) & (own < shard.n_rows)
+        return lax.psum(jnp.where(is_own[:, None], shard.X[own], 0), axes)
+
+    firsts = jnp.cumsum(design.shard_rows) - design.shard_rows
+    return _on_shards(of_shard, design, (PartitionSpec(axes),), _SHARED)(firsts)
 
 
 def zeros_like_result(function: Callable[[Tile], Any], design: Design) -> Any:
@@ -109,6 +163,13 @@ def sum_over_rows(
     stride: AnyArray | int = 1,
 ) -> Any:
     """Add up each tile's ``total``. The solvers learn about the rows through this alone."""
+    if design.mesh is not None:
+        axes = design.mesh.axis_names
+
+        def of_shard(shard: Design, y: Array, weight: Array) -> Any:
+            return lax.psum(sum_over_rows(total, shard, y, weight, stride), axes)
+
+        return _on_shards(of_shard, design, (PartitionSpec(axes),) * 2, _SHARED)(y, weight)
 
     def add(sums: Any, tile: Tile) -> Any:
         return jax.tree.map(jnp.add, sums, total(tile))
@@ -137,7 +198,7 @@ def part_means(design: Design, weight: Float[AnyArray, " capacity"]) -> Float[Ar
         values = jnp.where(known, tile.columns, 0)
         return matmul(tile.weight, values), matmul(tile.weight, known.astype(float))
 
-    parts = Design(design.X, design.n_rows, coding, tile=design.tile)
+    parts = replace(design, coding=coding, fill=None)
     sums, known = mean_over_rows(total, parts, weight, weight)
     return sums / jnp.where(known > 0, known, 1)
 
@@ -146,7 +207,7 @@ def typical_row(design: Design) -> Float[Array, " columns"]:
     """The median of a few rows: subtracting it first keeps years and timestamps accurate."""
     count = min(max(len(design.X) // 2048, 31), 255)
     rows = jnp.arange(count) * design.n_rows // count
-    sample = expand(jnp.asarray(design.X)[rows], design.coding, design.fill)
+    sample = expand(_take_rows(design, rows), design.coding, design.fill)
     return jnp.sort(sample, axis=0)[count // 2]
 
 

@@ -15,6 +15,7 @@ from jaxcart.core.trees.grower import Controls, Samples
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.target import Stats
 from jaxcart.estimators.forests.bags import Bags
+from jaxcart.estimators.memory import host_memory, require_memory
 from jaxcart.estimators.trees.batches import Batch, grow_all, stack_samples
 from jaxcart.estimators.trees.chunks import in_parallel, padded
 from jaxcart.estimators.trees.plans import make_objective
@@ -104,11 +105,20 @@ def grow_forest(
     plan: ForestPlan, advance: Callable[[int], object]
 ) -> tuple[list[Grove], np.ndarray]:
     """Each tree on the host, and the [trees, features] gains of their splits."""
-    trees, gains = [], []
+    trees, gains, n_bytes = [], [], 0
+    shards = plan.table.shards
+    memory = min(shards.from_each_process(host_memory())) if shards else host_memory()
     for compacted, count in grow_all(plan, _compact):
         for tree, credit in _cut_apart(compacted, count, len(plan.table.data.schema.columns)):
             trees.append(tree)
             gains.append(credit)
+            n_bytes += sum(field.nbytes for field in jax.tree.leaves(tree))
+        require_memory(
+            n_bytes / len(trees) * plan.n_trees,
+            memory,
+            f"A forest of {plan.n_trees:,} such trees",
+            "Lower n_estimators, max_samples or max_depth, or raise min_samples_leaf.",
+        )
         advance(count)
     return trees, np.array(gains)
 

@@ -15,7 +15,8 @@ from sklearn.metrics import accuracy_score, r2_score
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
-from jaxcart.devices import resolve_device
+from jaxcart.data.processes import refuse_across_processes
+from jaxcart.devices import resolve_device, spans_processes
 from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_choice, check_number
 from jaxcart.estimators.batch import FoldResult, Options, Request
 from jaxcart.estimators.forests.bags import Bags, make_bags
@@ -61,6 +62,11 @@ class RandomForest(Estimator):
     def _check_options(self) -> None:
         self._check_values(vars(self))
 
+    def _check_across_processes(self) -> None:
+        super()._check_across_processes()
+        if self.oob_score:
+            refuse_across_processes("oob_score=True", "Score the forest on held-out rows.")
+
     def _check_values(self, options: Options) -> None:
         check_options(options, self._criteria)
         check_number("n_estimators", options["n_estimators"], 1, integer=True)
@@ -75,7 +81,7 @@ class RandomForest(Estimator):
                 check_number(name, options[name], 0, 1, exclusive=True, also=words)
 
     def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
-        table = table or prepare(data, self.max_bins, resolve_device(self.device, data.X))
+        table = table or prepare(data, self.max_bins, self.device)
         bags = make_bags(rows_to_train_on(table, vars(self), None), data.n_rows, vars(self))
         if self.oob_score:
             _require_rows_left_out(bags)
@@ -101,7 +107,7 @@ class RandomForest(Estimator):
         for options in settings:
             self._check_values(options)
         device = resolve_device(self.device, data.X)
-        table = prepare(data, self.max_bins, device, longest_sample(request.folds))
+        table = prepare(data, self.max_bins, self.device, longest_sample(request.folds))
         for members in group_candidates(request.candidates, ["n_estimators"]):
             members.sort(key=lambda number: settings[number]["n_estimators"])
             options, sizes = (
@@ -145,6 +151,8 @@ class RandomForest(Estimator):
         """
         self._check_fitted()
         _require_rows_left_out(self.bags_)
+        if spans_processes(self.device):
+            refuse_across_processes("oob_importances", "Use feature_importances_.")
         data = _training_data.get(self.forest_) if X is None else self._read(X, y, sample_weight)
         if data is None or _fingerprint(data) != self.fingerprint_:
             raise ValueError(

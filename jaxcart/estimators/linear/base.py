@@ -12,7 +12,8 @@ from sklearn.utils import Tags
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.newton import Solution
 from jaxcart.data import Dataset
-from jaxcart.devices import resolve_device
+from jaxcart.data.processes import refuse_across_processes
+from jaxcart.devices import spans_processes, taking_turns
 from jaxcart.display.linear import LinearPath, LinearSummary
 from jaxcart.estimators.base import Estimator, check_choice, check_number
 from jaxcart.estimators.batch import FoldResult, Request
@@ -98,9 +99,10 @@ class LinearModel(Estimator):
         LinearPath
             In the order of ``alphas``.
         """
-        self._check_options()
-        data = self._read(X, y, sample_weight)
-        with jax.enable_x64(True):
+        if spans_processes(self.device):
+            refuse_across_processes("path", "Call fit for each alpha.")
+        data = self._read_to_fit(X, y, sample_weight)
+        with taking_turns(self.device), jax.enable_x64(True):
             models, present = self._set_up(data)
             grid = self._grid(alphas, models)
             solutions = dict(models.solutions([(alpha, float(self.l1_ratio)) for alpha in grid]))
@@ -153,8 +155,7 @@ class LinearModel(Estimator):
         present = classes_present(data, None if weight.all() else weight)
         data = without_absent_rows(data, weight)
         family = Target(target.link, int(present.sum())).family
-        device = resolve_device(self.device, data.X)
-        staged = stage(data, layout, device, n_models=family.n_outputs)
+        staged = stage(data, layout, self.device, n_models=family.n_outputs)
         y = recode(data.y, present)
         return set_up(staged, family, y, np.asarray(data.weight), options), present
 
@@ -197,7 +198,7 @@ class LinearModel(Estimator):
         target, options = self._target(data), self._options(data)
         search = Search(data, request, settings, target, options, self._balance())
         with jax.enable_x64(True):
-            search.run(resolve_device(self.device, data.X), report)
+            search.run(self.device, report)
 
         def refit(chosen: Mapping[str, Any]) -> Any:
             model = clone(self).set_params(**chosen)

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.newton import Solution
 from jaxcart.data import Schema
+from jaxcart.data.processes import of_each_share
 from jaxcart.data.tables import preview
 
 
@@ -23,20 +24,24 @@ class UnseenLevelWarning(UserWarning):
 
 def refuse_unusable_values(X: AnyArray, schema: Schema, *, allow_missing: bool) -> NoReturn:
     """Find out why a sum over the rows was not finite."""
-    X = np.asarray(X)
 
-    def where(found: np.ndarray) -> str:
-        names = [schema.names[position] for position in np.flatnonzero(found.any(axis=0))]
-        return f"{found.any(axis=1).sum():,} of {len(X):,} rows, in {preview(names)}"
+    def where(test: np.ufunc) -> str:
+        def count(share: AnyArray) -> tuple[np.ndarray, int]:
+            found = test(np.asarray(share))
+            return found.any(axis=0), found.any(axis=1).sum()
 
-    if (found := np.isinf(X)).any():
+        columns, rows = zip(*of_each_share(count, X), strict=True)
+        names = [schema.names[position] for position in np.flatnonzero(np.any(columns, axis=0))]
+        return f"{sum(rows):,} of {len(X):,} rows, in {preview(names)}" if names else ""
+
+    if found := where(np.isinf):
         raise ValueError(
-            f"X contains infinity in {where(found)}, which a linear model cannot use. Replace "
+            f"X contains infinity in {found}, which a linear model cannot use. Replace "
             "those values, with NaN if they are unknown."
         )
-    if not allow_missing and (found := np.isnan(X)).any():
+    if not allow_missing and (found := where(np.isnan)):
         raise ValueError(
-            f"X has missing values (NaN) in {where(found)}. Fit with missing='impute' to use the "
+            f"X has missing values (NaN) in {found}. Fit with missing='impute' to use the "
             "training rows' means instead, or drop those rows."
         )
     raise ValueError(

@@ -45,7 +45,7 @@ class LogisticRegression(Classifier, LinearModel):
         Such as ``"survived ~ sex * age + np.log(fare)"``. `fit` then takes one table.
     categorical_features : list of int or str, or mask, optional
         Columns of numbers that are codes of categories.
-    device : "cpu", "gpu", "tpu" or jax.Device, optional
+    device : "cpu", "gpu", "tpu", jax.Device or jax.sharding.Mesh, optional
     random_state : int, default=0
         Seeds ``downsample``.
 
@@ -169,7 +169,7 @@ class LinearRegression(Regressor, LinearModel):
         Such as ``"np.log(price) ~ cut * carat"``. `fit` then takes one table.
     categorical_features : list of int or str, or mask, optional
         Columns of numbers that are codes of categories.
-    device : "cpu", "gpu", "tpu" or jax.Device, optional
+    device : "cpu", "gpu", "tpu", jax.Device or jax.sharding.Mesh, optional
 
     Attributes
     ----------

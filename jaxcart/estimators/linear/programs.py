@@ -21,7 +21,7 @@ def _axes(rows: Design) -> tuple[Design, Units]:
     """Unless each model fills in missing values its own way, all see the very same tiles."""
     axes: dict[str, Any] = {field.name: 0 for field in fields(Units)}
     axes["shift"] = None if rows.fill is None else 0
-    shared: dict[str, Any] = {"X": None, "n_rows": None, "coding": None, "fill": 0}
+    shared: dict[str, Any] = dict.fromkeys(["X", "n_rows", "coding", "shard_rows"]) | {"fill": 0}
     return replace(rows, **shared), Units(**axes)
 
 

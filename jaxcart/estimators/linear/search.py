@@ -14,6 +14,7 @@ import numpy as np
 from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
+from jaxcart.devices import resolve_device
 from jaxcart.estimators.batch import FoldResult, Request
 from jaxcart.estimators.linear.diagnostics import count_failures, warn_of_failures
 from jaxcart.estimators.linear.prediction import Recipe, Target, predict_links, recipe_for
@@ -56,10 +57,12 @@ class Search:
     def run(self, device: Any, report: Callable[[FoldResult], None]) -> None:
         layout = lay_out(self.data.schema, self.options.fit_intercept)
         n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
-        n_threads = joblib.cpu_count() if device.platform == "cpu" else 1
-        size = self._piece_size(layout.n_columns, device, n_threads)
+        first, on_mesh = resolve_device(device, self.data.X), isinstance(device, jax.sharding.Mesh)
+        has_threads = first.platform == "cpu" and not on_mesh
+        n_threads = joblib.cpu_count() if has_threads else 1  # Collectives need one order.
+        size = self._piece_size(layout.n_columns, first, n_threads)
         live = without_absent_rows(self.data, self.data.weight)
-        staged = stage(live, layout, device, n_models=size * n_outputs)
+        staged = stage(live, layout, device if on_mesh else first, n_models=size * n_outputs)
         if staged.small and n_folds * len(self.settings) <= _FEW_FITS:
             size, n_threads = 1, 1
 

@@ -12,6 +12,7 @@ from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.linear.families import Family
 from jaxcart.core.linear.newton import Solution, sample_stride
 from jaxcart.core.linear.problem import Problem, Units, original_scale
+from jaxcart.data.processes import of_each_share
 from jaxcart.estimators.linear import programs
 from jaxcart.estimators.linear.diagnostics import refuse_unusable_values
 from jaxcart.estimators.linear.staging import Staged
@@ -115,7 +116,7 @@ def set_up(
         fill = programs.part_means(design, placed_weight)
         means = np.asarray(fill)[..., : len(layout.level)]
         included = layout.included(means)
-        if options.impute and namespace(X).isnan(X).any():
+        if options.impute and any(of_each_share(_has_missing, X)):
             design = replace(design, fill=fill)
 
     padded = np.zeros((*weight.shape[:-1], staged.n_columns), bool)
@@ -134,6 +135,10 @@ def set_up(
         refuse_unusable_values(X, staged.data.schema, allow_missing=options.impute)
     problem = Problem(design, placed_y, placed_weight, units, family)
     return Models(staged, options, problem, host_units, means, included)
+
+
+def _has_missing(X: AnyArray) -> bool:
+    return bool(namespace(X).isnan(X).any())
 
 
 def _chain(setting: Setting) -> float:

@@ -12,7 +12,10 @@ import numpy as np
 from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.linear.design import ONE, Coding, Design
 from jaxcart.data import Dataset
+from jaxcart.devices import resolve_device
 from jaxcart.estimators.linear.terms import Layout
+from jaxcart.estimators.memory import memory_of, require_memory
+from jaxcart.estimators.shards import Shards, shards_for
 
 _SMALL_CELLS = 2**18  # Tables up to this size share their programs: compiling is their main cost.
 _SMALL_WIDTH = 64
@@ -31,6 +34,7 @@ class Staged:
     design: Design
     device: Any
     small: bool
+    shards: Shards | None
 
     @property
     def n_columns(self) -> int:
@@ -43,6 +47,12 @@ class Staged:
     def per_row(self, values: AnyArray) -> jax.Array:
         """Values whose last axis is the rows, padded and placed like the features."""
         shape = (*values.shape[:-1], len(self.design.X))
+        if self.shards:
+            whole, block = np.asarray(values), (*shape[:-1], shape[-1] // self.shards.mesh.size)
+            dtype = float if self.small else whole.dtype
+            return self.shards.place(
+                lambda rows: _pad(whole[..., rows], block, dtype), whole.ndim - 1
+            )
         if on_accelerator(values) and not self.small:
             return _pad_on_device(jax.device_put(values, self.device), shape)
         return jax.device_put(
@@ -52,25 +62,44 @@ class Staged:
 
 def stage(data: Dataset, layout: Layout, device: Any, *, n_models: int = 1) -> Staged:
     """``n_models`` is the number of models, times their outputs, that will share each tile."""
-    n_rows, coding = data.n_rows, layout.coding()
+    shards, device = shards_for(device, data.X), resolve_device(device, data.X)
+    n_rows, coding = int(shards.sizes.max()) if shards else data.n_rows, layout.coding()
     width = max(layout.n_columns, len(layout.level), 1)
     small = n_rows * width <= _SMALL_CELLS and width <= _SMALL_WIDTH
+    # On a mesh, `fold_tiles` tells rows from classes by their number.
+    least = max(n_rows, n_models + 1) if shards else n_rows
     if small:
         width = bucket(width, 8)
-        capacity = bucket(n_rows, 4096, factor=4)
-        X = jax.device_put(_pad(data.X, (capacity, width), float), device)
+        capacity = bucket(least, 4096, factor=4)
         coding = _pad_coding(layout, width)
     else:
-        capacity = bucket(n_rows, 64)
-        X = _upload(data.X, capacity, device)
+        capacity = bucket(least, 64)
+
+    is_paged = device.platform == "cpu"  # There, padding takes no memory.
+    require_memory(
+        (n_rows if is_paged else capacity) * data.X.shape[1] * data.X.dtype.itemsize,
+        memory_of(device, shards),
+        "A linear model's copy of the features",
+        "Use float32, fewer rows or features, or a Mesh of more devices.",
+    )
+
+    def upload(X: AnyArray, device: Any) -> jax.Array:
+        if small:
+            return jax.device_put(_pad(X, (capacity, width), float), device)
+        return _upload(X, capacity, device)
 
     if device.platform != "cpu":
         tile = _ACCELERATOR_TILE_CELLS // bucket(width * n_models, 1)
     else:
         tile = 256 if small else _CPU_TILE_CELLS // bucket(width, 1)
     tile = min(max(tile, 256 if width <= 4096 else 32), capacity)
-    rows, coding = jax.device_put((np.int64(n_rows), coding), device)
-    return Staged(data, layout, Design(X, rows, coding, tile=tile), device, small)
+    if shards:
+        X = shards.join([upload(shards.values(data.X, rows), to) for to, rows in shards.own()])
+        design = Design(X, np.array(data.n_rows), coding, None, tile, shards.mesh, shards.sizes)
+    else:
+        rows, coding = jax.device_put((np.int64(n_rows), coding), device)
+        design = Design(upload(data.X, device), rows, coding, tile=tile)
+    return Staged(data, layout, design, device, small, shards)
 
 
 def on_accelerator(array: AnyArray) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.inference import NEGLIGIBLE_LEVERAGE, Assessment
 from jaxcart.core.linear.newton import Solution
 from jaxcart.display.linear import FTest, LinearSummary
@@ -83,7 +84,7 @@ def gather(
     )
 
 
-def _assess(models: Models, solution: Solution, penalised: bool) -> tuple[Assessment, jax.Array]:
+def _assess(models: Models, solution: Solution, penalised: bool) -> tuple[Assessment, AnyArray]:
     n_rows, n_parameters = models.staged.data.n_rows, solution.coefficients.size
     if penalised or not has_hessian(models.staged.n_columns, len(solution.coefficients)):
         kind = "none"
@@ -94,7 +95,9 @@ def _assess(models: Models, solution: Solution, penalised: bool) -> tuple[Assess
     found = programs.assess(models.problem, solution, covariances=kind)
     if not found.reliable:
         found = programs.assess(models.problem, solution, covariances="exact")
-    return jax.device_get(replace(found, residuals=found.n_rows)), found.residuals
+    shards = models.staged.shards
+    residuals = shards.collect(found.residuals) if shards else found.residuals
+    return jax.device_get(replace(found, residuals=found.n_rows)), residuals
 
 
 def _separating(models: Models, solution: Solution, found: Assessment) -> np.ndarray:
@@ -103,13 +106,13 @@ def _separating(models: Models, solution: Solution, found: Assessment) -> np.nda
     if not solution.separated or not found.covariances:
         return estimable & bool(solution.separated)
     variance = np.diag(found.covariances["model"]).reshape(-1, len(estimable)).max(axis=0)
-    total_weight = np.asarray(models.problem.weight).sum()
+    total_weight = np.asarray(models.staged.data.weight).sum(dtype=float)
     usual = np.array(1 / units.scale**2)
     usual[0] += (usual[1:] * units.shift**2)[estimable[1:]].sum()
     return estimable & ~(variance * total_weight < _UNBOUNDED * usual)
 
 
-def _quartiles(residuals: jax.Array, n_rows: int) -> np.ndarray:
+def _quartiles(residuals: AnyArray, n_rows: int) -> np.ndarray:
     """R's default quantiles of the first rows; the others are NaN, and sort last."""
     position = np.linspace(0, n_rows - 1, 5)
     ranks = np.array([np.floor(position), np.ceil(position)], int)

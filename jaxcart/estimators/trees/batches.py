@@ -15,24 +15,27 @@ from jaxcart.core.trees.grower import Controls, Samples, grow, sum_roots
 from jaxcart.core.trees.histogram.selection import kernel_for
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.pruning import complexities
-from jaxcart.core.trees.schedule import Schedule, make_schedule
+from jaxcart.core.trees.schedule import Schedule, make_schedule, table_bytes
 from jaxcart.core.trees.target import Stats, Sums
 from jaxcart.core.trees.tree import Trees, subtree
+from jaxcart.estimators.memory import memory_of
 from jaxcart.estimators.runner import Runner
+from jaxcart.estimators.shards import ROWS
 from jaxcart.estimators.trees.chunks import (
     gather,
     in_parallel,
     is_cpu,
-    memory_of,
     pad_rows,
     padded_length,
 )
+from jaxcart.estimators.trees.limits import LIST_BYTES, SEARCH_COPIES
 from jaxcart.estimators.trees.table import Table
 
 Result = TypeVar("Result")
 
 _SMALL_BATCH_ENTRIES = 2**15
 _FIRST_POOL_BYTES = 2**25
+_POOL_COPIES = 2  # The grower's, and what is made from it.
 
 
 class Plan(Protocol):
@@ -101,15 +104,18 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     """Grow the plan's trees, and yield what `use` makes of each batch on that batch's thread."""
     table = plan.table
     n_entries = max(table.length, padded_length(plan.longest_sample, table.data.X.shape[1]))
-    size = _batch_size(plan, n_entries)
+    memory = memory_of(table.device, table.shards)
+    size = _batch_size(plan, n_entries, memory)
     numbers = pad_rows(np.arange(plan.n_trees), -(-plan.n_trees // size) * size, -1).reshape(
         -1, size
     )
     schedule = _first_schedule(plan, size, n_entries)
+    most_splits = int(min(size * n_entries, memory / _POOL_COPIES / _split_bytes(plan)))
+    schedule = replace(schedule, max_splits=min(schedule.max_splits, most_splits))
 
     def grow_batch(numbers: np.ndarray) -> Result:
         nonlocal schedule
-        samples = jax.device_put(plan.samples(numbers, n_entries), table.device)
+        samples = _place(table, plan.samples(numbers, n_entries))
         sums, roots = _sum_roots(table, samples, schedule)
         if not (roots.rows[numbers >= 0] > 0).all():
             raise ValueError(
@@ -121,38 +127,73 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
         while True:
             tried = schedule
             trees, is_complete = table.run(
-                grow, table.binned, table.target, samples, sums, objective, controls, schedule=tried
+                grow, table.binned, table.summed, samples, sums, objective, controls, schedule=tried
             )
             if is_complete:
                 return use(Batch(numbers, trees, objective, table.run))
+            if tried.max_splits == most_splits:
+                raise MemoryError(
+                    f"The trees need more than {most_splits:,} splits at once, which is all that "
+                    f"{memory / 1e9:.3g} GB of memory can hold. Raise min_samples_leaf or cp, or "
+                    "lower max_depth."
+                )
             schedule = replace(
-                tried, max_splits=min(plan.pool_growth * tried.max_splits, size * n_entries)
+                tried, max_splits=min(plan.pool_growth * tried.max_splits, most_splits)
             )
 
     numbers = numbers[::-1] if plan.last_is_slowest else numbers
-    return in_parallel(grow_batch, numbers, threads=None if is_cpu(table.device) else 1)
+    return in_parallel(
+        grow_batch, numbers, threads=_most_threads(plan, schedule, size * n_entries, memory)
+    )
+
+
+def _most_threads(plan: Plan, schedule: Schedule, n_entries: int, memory: float) -> int:
+    """Batches at once: as many as half the memory holds. Collectives need one order."""
+    table = plan.table
+    if table.shards or not is_cpu(table.device):
+        return 1
+    search = SEARCH_COPIES * table_bytes(table.binned.layout, table.target.encoding, plan.draws)
+    pool = _POOL_COPIES * schedule.max_splits * _split_bytes(plan)
+    return int(np.clip(memory / 2 / (search + pool + LIST_BYTES * n_entries), 1, plan.n_trees))
+
+
+def _place(table: Table, samples: Samples) -> Samples:
+    """On a mesh, each device lists the rows that it holds, by their places in its shard."""
+    if not (shards := table.shards):
+        return jax.device_put(samples, table.device)
+    lists = [
+        rows[:size]
+        for rows, size in zip(*jax.device_get((samples.rows, samples.size)), strict=True)
+    ]
+    longest = max(np.histogram(rows, shards.bounds)[0].max() for rows in lists)
+    n_entries = padded_length(int(max(longest, shards.sizes.max())), table.data.X.shape[1])
+    blocks = []
+    for device, span in shards.own():
+        own = [rows[(span.start <= rows) & (rows < span.stop)] - span.start for rows in lists]
+        blocks.append(jax.device_put(stack_samples(own, len(own), n_entries), device))
+    return jax.tree.map(lambda *parts: shards.join(list(parts), parts[0].ndim - 1), *blocks)
 
 
 def root_stats(plan: Plan) -> Stats:
     """The statistics of the training rows of the plan's first tree, on a last axis of length 1."""
     length = plan.table.length
-    samples = plan.samples(np.zeros(1, int), length)
+    samples = _place(plan.table, plan.samples(np.zeros(1, int), length))
     return _sum_roots(plan.table, samples, _first_schedule(plan, 1, length))[1]
 
 
 def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
-    sums = table.run(sum_roots, table.target, samples, schedule=replace(schedule, max_splits=0))
+    sums = table.run(sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0))
     return sums, table.target.encoding.decode(tuple(np.asarray(channel).T for channel in sums))
 
 
-def _batch_size(plan: Plan, n_entries: int) -> int:
+def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
     """On a CPU, large trees get a thread each. Small ones always come in batches of one size, so
     that a fit and a search compile the same program."""
     table = plan.table
     if is_cpu(table.device):
         return max(1, min(_SMALL_BATCH_ENTRIES // n_entries, 16))
     entry_bytes = 32 + _split_bytes(plan) * plan.expected_splits / n_entries
-    most = max(1, int(min(memory_of(table.device) / 8 / entry_bytes, 2**27) // n_entries))
+    most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
     n_batches = math.ceil(plan.n_trees / min(most, 1024))
     return math.ceil(plan.n_trees / n_batches)
 
@@ -172,7 +213,7 @@ def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
     smallest = 2**15 if not is_cpu(table.device) else 2**13 if size > 1 else 2**14
     smallest = min(smallest, bucket(_FIRST_POOL_BYTES // _split_bytes(plan), 256))
     max_splits = bucket(min(size, plan.n_trees) * plan.expected_splits, smallest, plan.pool_growth)
-    return make_schedule(
+    schedule = make_schedule(
         kernel_for(table.device),
         table.binned.layout,
         table.target.encoding,
@@ -180,6 +221,7 @@ def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
         listed_rows=size * n_entries,
         max_splits=min(max_splits, size * n_entries),
     )
+    return replace(schedule, row_axes=(ROWS,)) if table.shards else schedule
 
 
 def stack_samples(lists: Sequence[np.ndarray], n_trees: int, n_entries: int) -> Samples:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -13,6 +14,7 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.tree import Trees, subtree
 from jaxcart.data import Dataset
+from jaxcart.data.processes import refuse_across_processes
 from jaxcart.devices import resolve_device
 from jaxcart.display.dot import to_dot
 from jaxcart.display.tree_text import TreeSummary, TreeView
@@ -55,6 +57,11 @@ class CART(Estimator):
     def _check_options(self) -> None:
         check_options(vars(self), self._criteria)
 
+    def _check_across_processes(self) -> None:
+        super()._check_across_processes()
+        if not isinstance(self.xval, Integral | None):
+            refuse_across_processes("A splitter or fold ids in xval", "Give a number of folds.")
+
     def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
         device, folds = resolve_device(self.device, data.X), None
         if wants_xval(self.xval):
@@ -72,7 +79,7 @@ class CART(Estimator):
         return fit_tree(table, vars(self), folds)
 
     def _prepare(self, data: Dataset, longest: int) -> Table:
-        table = prepare(data, self.max_bins, resolve_device(self.device, data.X), longest)
+        table = prepare(data, self.max_bins, self.device, longest)
         if self.use_surrogate < 2 and table.binned.layout.has_missing:
             warnings.warn(
                 f"With use_surrogate={self.use_surrogate}, rows with missing values can stay at "
@@ -266,7 +273,8 @@ class CARTClassifier(Classifier, CART):
         Such as ``"y ~ a + np.log(b)"``. The model is then fitted and applied to one table.
     categorical_features : sequence of names or positions, optional
         Columns that are factors although they do not look it.
-    device : "cpu", "gpu", "tpu" or jax.Device, optional
+    device : "cpu", "gpu", "tpu", jax.Device or jax.sharding.Mesh, optional
+        Where to fit. A mesh spreads the rows over its devices, and gives the same tree.
     random_state : int, default=0
         Seeds ``downsample`` and an integer ``xval``.
 

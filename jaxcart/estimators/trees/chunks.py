@@ -12,6 +12,8 @@ import joblib
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
+from jaxcart.data.processes import SpreadMatrix
+from jaxcart.estimators.memory import memory_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,17 +25,12 @@ def is_cpu(device: Any) -> bool:
     return device.platform == "cpu"
 
 
-def memory_of(device: Any) -> int:
-    """The bytes that JAX may use on an accelerator."""
-    return device.memory_stats()["bytes_limit"]
-
-
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None
 ) -> Iterator[Result]:
     """Like ``map``. One XLA program hardly spreads over a CPU's cores, but several calls do."""
     items = list(items)
-    threads = min(threads or _cores(), len(items))
+    threads = min(threads or _cores(), _cores(), len(items))
     if threads <= 1:
         yield from map(work, items)
         return
@@ -104,12 +101,15 @@ class RawRows:
     def __init__(self, X: AnyArray, length: int, device: Any) -> None:
         self.device = device
         self.on_device = isinstance(X, jax.Array) and not is_cpu(device)
-        self.X: Any = jax.device_put(X, device) if self.on_device else np.asarray(X)
+        self.X: Any = X
+        if not (is_spread := isinstance(X, SpreadMatrix)):
+            self.X = jax.device_put(X, device) if self.on_device else np.asarray(X)
         values = 2**21 if is_cpu(device) else 2**26 if self.on_device else 2**23
         self.size = int(np.gcd(length, bucket(values // X.shape[1] + 1, 128) // 2))
-        self.starts = range(0, len(X), self.size)
-        self.threads = 1 if self.on_device else None
-        self._keeps = not (is_cpu(device) or self.on_device) and X.nbytes < memory_of(device) / 8
+        self.starts = range(0, max(len(X), 1), self.size)
+        self.threads = 1 if self.on_device or is_spread else None
+        may_keep = not (is_cpu(device) or self.on_device or is_spread)
+        self._keeps = may_keep and X.nbytes < memory_of(device) / 8
         self._kept: dict[int, jax.Array] = {}
 
     def chunk(self, start: int) -> jax.Array:
