@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -67,9 +68,16 @@ def portable(device: Any) -> Any:
     return device.platform if isinstance(device, jax.Device) else device
 
 
-def taking_turns(device: Any) -> contextlib.AbstractContextManager[Any]:
-    """Devices wait for each other forever if threads launch collectives on them in any order."""
-    return _collectives if isinstance(device, Mesh) else contextlib.nullcontext()
+@contextlib.contextmanager
+def fitting_on(device: Any) -> Iterator[None]:
+    """64-bit mode, outside any mesh that the caller has set for programs of their own.
+
+    Fits on meshes take turns: devices wait forever if threads launch collectives in any order.
+    """
+    refuse_forked_process()  # The lock may have been held at the fork.
+    turn = _collectives if isinstance(device, Mesh) else contextlib.nullcontext()
+    with turn, jax.set_mesh(None), jax.enable_x64(True):
+        yield
 
 
 def _first_device(platform: str | None) -> Any:

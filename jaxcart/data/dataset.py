@@ -26,8 +26,8 @@ class Dataset:
     Attributes
     ----------
     X : array of shape (rows, features)
-        Float32 or float64, with NaN for missing values and categories as codes. Across processes
-        it is a `SpreadMatrix`, and the other fields cover the rows of them all.
+        Float32 or float64 (but see ``keep_narrow``), with NaN for missing values and categories as
+        codes. Across processes it is a `SpreadMatrix`, and the other fields cover all their rows.
     y : array of shape (rows,)
         Int32 codes into ``classes``, or a float64 target.
     weight : ndarray of shape (rows,), or None
@@ -62,10 +62,13 @@ def read_training(
     formula: str | None = None,
     categorical_features: Any = None,
     interactions: bool = False,
+    keep_narrow: bool = False,
 ) -> Dataset:
     """Check and encode what was passed to ``fit``.
 
     ``interactions`` says whether the model takes a linear model's formulas: ``a:b`` and ``y ~ 1``.
+    With ``keep_narrow``, a NumPy array of 8- or 16-bit numbers is left as it is, for a model that
+    converts a few rows at a time.
     """
     table = open_table(X) if formula is None else open_frame(X, "A formula")
     _refuse_empty(table)
@@ -90,7 +93,7 @@ def read_training(
         else:
             target, classes = read_target(y, table.n_rows, live), None
         factors = _declared_factors(categorical_features, table)
-        matrix, columns = _read_features(table, design, factors, live)
+        matrix, columns = _read_features(table, design, factors, live, keep_narrow)
     derived = None if formula is None else design.derived
     schema = Schema(columns, design.terms, design.intercept, table.named, derived)
     return Dataset(matrix, target, weight, classes, schema)
@@ -154,12 +157,19 @@ def _declared_factors(categorical_features: Any, table: Table) -> set[str]:
     return names
 
 
+def _is_narrow(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.itemsize < 4
+
+
 def _read_features(
-    table: Table, design: Design, factors: set[str], live: np.ndarray | None
+    table: Table, design: Design, factors: set[str], live: np.ndarray | None, keep_narrow: bool
 ) -> tuple[AnyArray, tuple[Column, ...]]:
     names = design.features
     boolean = not table.named and table.native.dtype == bool
     columns = [Column(name, "boolean" if boolean else "numeric") for name in names]
+
+    if keep_narrow and not factors and _is_narrow(table.native):
+        return table.native, tuple(columns)
 
     def encode(position: int) -> np.ndarray:
         name = names[position]

@@ -26,7 +26,7 @@ def pool(own: Dataset) -> Dataset:
         for position, (before, after) in pairs
         if before.levels != after.levels
     }
-    X = X.astype(np.result_type(*(share.X.dtype for share in shares)), copy=False)
+    X = X.astype(np.result_type(np.float32, *(share.X.dtype for share in shares)), copy=False)
     sizes = [len(share.y) for share in shares]
     matrix: Any = SpreadMatrix(np.asarray(replace_columns(X, recoded)), np.cumsum([0, *sizes]))
     weight = None

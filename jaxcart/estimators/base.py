@@ -29,11 +29,11 @@ from jaxcart.data.pooling import pool
 from jaxcart.data.processes import exchange, failing_together, refuse_across_processes
 from jaxcart.devices import (
     check_device,
+    fitting_on,
     portable,
     refuse_forked_process,
     resolve_device,
     spans_processes,
-    taking_turns,
 )
 from jaxcart.estimators.sampling import check_class_weight
 
@@ -83,6 +83,7 @@ class Estimator(BaseEstimator):
     """A model that reads any table. Subclasses implement `_check_options` and `_fit`."""
 
     _interactions: ClassVar[bool] = False  # Whether formulas may hold `a:b`.
+    _keep_narrow: ClassVar[bool] = False  # Whether `_fit` takes 8- and 16-bit arrays as they are.
 
     formula: str | None
     categorical_features: Any
@@ -108,10 +109,9 @@ class Estimator(BaseEstimator):
         -------
         self
         """
-        with taking_turns(self.device):
+        with fitting_on(self.device):
             data = self._read_to_fit(X, y, sample_weight)
-            with jax.enable_x64(True):
-                return self._adopt(data, self._fit(data))
+            return self._adopt(data, self._fit(data))
 
     def _check_options(self) -> None:
         """Raise ValueError for a bad option of the subclass's own."""
@@ -133,7 +133,6 @@ class Estimator(BaseEstimator):
             self._check_options()
             return self._read(X, y, sample_weight)
         check_device(self.device)
-        refuse_forked_process()
         with failing_together():
             self._check_options()
             data = self._read(X, y, sample_weight)
@@ -168,6 +167,7 @@ class Estimator(BaseEstimator):
             formula=self.formula,
             categorical_features=self.categorical_features,
             interactions=self._interactions,
+            keep_narrow=self._keep_narrow,
         )
 
     def _adopt(self, data: Dataset, attributes: Mapping[str, Any]) -> Self:

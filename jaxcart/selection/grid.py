@@ -14,7 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from jaxcart.core.folds import Folds
 from jaxcart.data import Dataset
 from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import resolve_device, spans_processes, taking_turns
+from jaxcart.devices import fitting_on, resolve_device, spans_processes
 from jaxcart.estimators.batch import FoldResult, Options, Request
 from jaxcart.selection.sample import Sample
 from jaxcart.selection.scores import Fits, Scores
@@ -96,7 +96,7 @@ class Grid:
         options = self.candidates[candidate]
         if self._finish is None:
             return self.sample.fit(configure(self.estimator, options))
-        with taking_turns(options.get("device", self.estimator.device)), jax.enable_x64(True):
+        with fitting_on(options.get("device", self.estimator.device)):
             return self._finish(self._own_options(options))
 
     def _read(self, options: Options) -> Dataset:
@@ -142,7 +142,7 @@ class Grid:
         start = time.perf_counter()
         try:
             data, model = self._read(shared), configure(self.estimator, shared)
-            with taking_turns(model.device), jax.enable_x64(True):
+            with fitting_on(model.device):
                 finish = model._fit_batch(data, request, report)
         except ValueError as error:
             return self._recover(members, error, scores)

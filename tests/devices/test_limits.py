@@ -102,6 +102,27 @@ def test_a_memory_mapped_table_is_never_copied_whole(tmp_path, monkeypatch):
     assert model.feature_importances_[7] == 1
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.float16])
+def test_narrow_numbers_stay_narrow_and_give_what_floats_give(dtype):
+    narrow = np.maximum(10 * X, 0).astype(dtype)
+    assert np.shares_memory(tree()._read(narrow, y).X, narrow)
+    found, expected = (
+        tree(xval=3, max_bins=16).fit(table, y) for table in (narrow, narrow.astype(np.float32))
+    )
+    assert found.get_n_leaves() > 1
+    assert_identical(*((model.tree_, model.cp_table_.to_numpy()) for model in (found, expected)))
+
+
+def test_a_forest_scores_narrow_numbers_out_of_bag():
+    narrow = np.maximum(3 * X, 0).astype(np.int8)
+    found, expected = (
+        jc.RandomForestClassifier(n_estimators=30, oob_score=True).fit(table, y)
+        for table in (narrow, narrow.astype(np.float32))
+    )
+    assert found.oob_score_ == expected.oob_score_
+    np.testing.assert_array_equal(found.oob_importances(), expected.oob_importances())
+
+
 def test_fits_from_several_threads_equal_those_made_in_turn():
     def fit(seed):
         labels = np.random.default_rng(seed).permutation(y) if seed else y

@@ -95,6 +95,13 @@ def check_threads_share_a_mesh(mesh):
             assert_same_tree(tree, fit(shift, "cpu"))
 
 
+def check_inside_the_callers_own_mesh(mesh):
+    with jax.set_mesh(mesh):
+        found, expected = on_both(jc.CARTRegressor(cp=0.001), mesh, X, y, weight)
+        assert_identical(found.predict(X), expected.predict(X))
+        check_least_squares(mesh)
+
+
 def check_copies_of_a_model(mesh):
     model = jc.CARTRegressor(cp=0.001, device=mesh).fit(X, y, weight)
     assert clone(model).device == model.prune(0.01).device == mesh

@@ -47,6 +47,7 @@ _training_data: weakref.WeakKeyDictionary[Forest, Dataset] = weakref.WeakKeyDict
 class RandomForest(Estimator):
     """What classification and regression forests share."""
 
+    _keep_narrow = True
     _criteria: ClassVar[tuple[str, ...]]
     _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
 

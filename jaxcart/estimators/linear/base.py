@@ -13,7 +13,7 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.newton import Solution
 from jaxcart.data import Dataset
 from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import spans_processes, taking_turns
+from jaxcart.devices import fitting_on, spans_processes
 from jaxcart.display.linear import LinearPath, LinearSummary
 from jaxcart.estimators.base import Estimator, check_choice, check_number
 from jaxcart.estimators.batch import FoldResult, Request
@@ -102,7 +102,7 @@ class LinearModel(Estimator):
         if spans_processes(self.device):
             refuse_across_processes("path", "Call fit for each alpha.")
         data = self._read_to_fit(X, y, sample_weight)
-        with taking_turns(self.device), jax.enable_x64(True):
+        with fitting_on(self.device):
             models, present = self._set_up(data)
             grid = self._grid(alphas, models)
             solutions = dict(models.solutions([(alpha, float(self.l1_ratio)) for alpha in grid]))

@@ -28,6 +28,7 @@ from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import Shards
 from jaxcart.estimators.trees.chunks import (
     RawRows,
+    as_features,
     in_parallel,
     is_cpu,
     padded,
@@ -121,7 +122,9 @@ def _find_edges(
                 ),
                 np.isnan(column).any(),
             )
-            for feature, column in zip(some, np.ascontiguousarray(block.T), strict=True)
+            for feature, column in zip(
+                some, np.ascontiguousarray(as_features(block.T, raw.device)), strict=True
+            )
         ]
 
     width = max(1, 2**19 // len(rows))

@@ -40,6 +40,7 @@ _SHARED_OPTIONS = frozenset(
 class CART(Estimator):
     """What classification and regression trees share."""
 
+    _keep_narrow = True
     _criteria: ClassVar[tuple[str, ...]]
     _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
 

@@ -67,6 +67,12 @@ def padded(array: AnyArray, length: int, device: Any, fill: Any = 0) -> jax.Arra
     return jax.device_put(pad_rows(np.asarray(array), length, fill), device)
 
 
+def as_features(values: AnyArray, device: Any) -> AnyArray:
+    """Some raw values as the floats that a device bins. A TPU cannot read a float64's bits."""
+    is_double = values.dtype == np.float64 and device.platform != "tpu"
+    return values if is_double else values.astype(np.float32, copy=False)
+
+
 def pad_rows(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
     if len(array) == length:
         return array
@@ -103,20 +109,23 @@ class RawRows:
         self.on_device = isinstance(X, jax.Array) and not is_cpu(device)
         self.X: Any = X
         if not (is_spread := isinstance(X, SpreadMatrix)):
-            self.X = jax.device_put(X, device) if self.on_device else np.asarray(X)
+            self.X = (
+                jax.device_put(as_features(X, device), device) if self.on_device else np.asarray(X)
+            )
         values = 2**21 if is_cpu(device) else 2**26 if self.on_device else 2**23
         self.size = int(np.gcd(length, bucket(values // X.shape[1] + 1, 128) // 2))
         self.starts = range(0, max(len(X), 1), self.size)
         self.threads = 1 if self.on_device or is_spread else None
         may_keep = not (is_cpu(device) or self.on_device or is_spread)
-        self._keeps = may_keep and X.nbytes < memory_of(device) / 8
+        self._keeps = may_keep and X.size * max(X.itemsize, 4) < memory_of(device) / 8
         self._kept: dict[int, jax.Array] = {}
 
     def chunk(self, start: int) -> jax.Array:
         if self.on_device:
             return _slice(self.X, np.int32(start), self.size)
         if (chunk := self._kept.get(start)) is None:
-            chunk = padded(self.X[start : start + self.size], self.size, self.device)
+            values = as_features(self.X[start : start + self.size], self.device)
+            chunk = padded(values, self.size, self.device)
             if self._keeps:
                 self._kept[start] = chunk
         return chunk
@@ -124,4 +133,4 @@ class RawRows:
     def take(self, rows: np.ndarray, length: int) -> jax.Array:
         if self.on_device:
             return gather(self.X, pad_rows(rows.astype(np.int32), length))
-        return padded(self.X.take(rows, 0), length, self.device)
+        return padded(as_features(self.X.take(rows, 0), self.device), length, self.device)

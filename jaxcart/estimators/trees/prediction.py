@@ -11,7 +11,7 @@ from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.trees.routing import Routes, route, routes_of
 from jaxcart.core.trees.tree import Trees
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees.chunks import gather, in_parallel, is_cpu, pad_rows
+from jaxcart.estimators.trees.chunks import as_features, gather, in_parallel, is_cpu, pad_rows
 
 Copy = TypeVar("Copy")
 
@@ -36,14 +36,14 @@ def over_rows(
         isinstance(X, jax.Array) and not is_cpu(device),
     )
     most = min(2**20 if run.on_cpu else 2**23, 2**25 * X.shape[1] // n_trees) // X.shape[1]
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.set_mesh(None):
         if on_device and len(X) * n_trees <= 2**27:
             return compute(run, jax.device_put(X, device))
         rows = np.asarray(X)
         size = min(bucket(len(rows), 16, 4), bucket(most, 64, 4))
 
         def of_chunk(start: int) -> np.ndarray:
-            chunk = rows[start : start + size]
+            chunk = np.asarray(as_features(rows[start : start + size], device))
             return np.asarray(compute(run, jax.device_put(pad_rows(chunk, size), device)))[
                 : len(chunk)
             ]
