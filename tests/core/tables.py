@@ -7,7 +7,7 @@ N_ROWS = 301
 N_LEVELS = {2: 5}
 
 _rng = np.random.default_rng(0)
-X = np.c_[_rng.normal(size=(N_ROWS, 2)).round(1), _rng.integers(5, size=N_ROWS)]
+X = np.c_[(8 * _rng.normal(size=(N_ROWS, 2))).round() / 8, _rng.integers(5, size=N_ROWS)]
 X[:, 1] += X[:, 0].round()
 NUMBERS = 1000 + X[:, 0] * X[:, 1] + X[:, 2] % 3 + _rng.normal(size=N_ROWS)
 CLASSES = np.digitize(NUMBERS, [1001, 1002.5])

@@ -37,6 +37,8 @@ def test_class_weights_priors_losses_and_exact_pruning(bins):
     }
     tree = core.grow_tree(bins, CLASSES, n_classes=3, **options)
     assert_same(tree, jc.CARTClassifier(**options).fit(TABLE, CLASSES))
+    for bad in ({"priors": [0.5, 0.5, 0.5]}, {"loss_matrix": np.ones((3, 3))}):
+        assert not core.grow_tree(bins, CLASSES, n_classes=3, **options | bad).is_valid
 
 
 @pytest.mark.parametrize("outlier", [1000.0, 1e15])

@@ -29,6 +29,7 @@ def test_capacity_is_reported_only_when_a_split_did_not_fit(bins):
         {"sample_weight": np.where(FIRST, -1, WEIGHT)},
         {"sample_weight": np.where(FIRST, np.inf, WEIGHT)},
         {"sample_weight": 0 * WEIGHT},
+        {"cp": np.nan},
         {"counts": np.where(FIRST, -1, 1).astype(np.int32)},
         {"counts": np.full(N_ROWS, 2, np.int32)},
     ],
@@ -49,6 +50,8 @@ def test_a_label_that_is_no_class_gives_an_invalid_tree(bins):
     ("options", "message"),
     [
         ({"sample_weight": WEIGHT[1:]}, "sample_weight must have one value for each of the 301"),
+        ({"y": CLASSES}, "there is no n_classes"),
+        ({"cp": np.zeros(2)}, "cp must be one number"),
         ({"criterion": "gini"}, "n_classes=None, criterion must be"),
         ({"n_classes": 3, "priors": [0.5, 0.5]}, "priors has shape"),
         ({"max_splits": 0}, "max_splits must be a static positive integer"),
@@ -57,7 +60,7 @@ def test_a_label_that_is_no_class_gives_an_invalid_tree(bins):
 )
 def test_bad_options_are_refused(bins, options, message):
     with pytest.raises(ValueError, match=message):
-        core.grow_tree(bins, CLASSES, **options)
+        core.grow_tree(bins, **{"y": NUMBERS, **options})
 
 
 def test_every_function_says_when_64_bit_mode_is_off(bins):

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jaxcart.core.arrays import pytree, require_x64, static
 from jaxcart.core.cart.bins import Columns, as_array, in_whole_tiles
+from jaxcart.core.cart.inputs import check_scalars
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.routing import route, routes_of
@@ -25,8 +26,8 @@ class Tree:
         Growth stopped at ``max_splits``, so the deepest levels are missing.
     is_valid : bool, for each tree
         False if it had no rows, more than ``max_samples``, a negative count, a weight that is
-        negative or not finite, or a target that is not finite or no class code. It then predicts
-        NaN, or the class -1.
+        negative or not finite, a target that is not finite or no class code, or class weights,
+        priors or losses that the estimators would refuse. It then predicts NaN, or the class -1.
     n_leaves : int, for each tree
     feature_importances : array of shape (features,), for each tree
         rpart's, summing to 1 unless the tree has no split.
@@ -58,13 +59,12 @@ def prune(tree: Tree, cp: Any) -> Tree:
 
     The shapes stay as they are. A ``cp`` below that of the fit changes nothing.
     """
-    require_x64()
+    check_scalars(cp=cp)
     return _over_mapped_axes(_prune, tree, cp)
 
 
 def apply(tree: Tree, X: Any) -> Int32[Array, "... rows"]:
     """The node at which each row ends, as an index into ``tree.pool.nodes``."""
-    require_x64()
     return _over_mapped_axes(_apply, tree, as_array(X))
 
 

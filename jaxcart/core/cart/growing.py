@@ -12,7 +12,7 @@ from jax.custom_batching import sequential_vmap
 from jaxcart.core.arrays import bucket, pytree, require_x64, static
 from jaxcart.core.cart.bins import Bins, as_array
 from jaxcart.core.cart.fitted import Tree, prune
-from jaxcart.core.cart.inputs import Rows, check_rows, encode, list_rows, screen
+from jaxcart.core.cart.inputs import Rows, check_rows, check_scalars, encode, list_rows, screen
 from jaxcart.core.trees.grower import Controls, grow, least_sizes, sum_roots
 from jaxcart.core.trees.histogram.selection import portable_kernel
 from jaxcart.core.trees.objective import (
@@ -85,7 +85,7 @@ def grow_tree(
     y : array of shape (rows,)
         Class codes from 0, or numbers.
     n_classes : int, optional
-        Static. Without it, the tree is a regression tree.
+        Static. Without it, the tree is a regression tree, and ``y`` must be floats.
     sample_weight : array of shape (rows,), optional
         A row of weight 0 is absent. The size limits count rows, not weights.
     counts : array of shape (rows,) or (trees, rows), optional
@@ -111,15 +111,20 @@ def grow_tree(
         raise TypeError(f"Pass bin_features(X) as bins, not {type(bins).__name__}.")
     n_rows, n_features = bins.X.shape
     min_split, min_leaf = least_sizes(min_samples_split, min_samples_leaf)
+    check_scalars(
+        cp=cp, min_samples_split=min_split, min_samples_leaf=min_leaf, max_depth=max_depth
+    )
     max_depth = _NO_LIMIT if max_depth is None else max_depth
     max_samples = n_rows if max_samples is None else max_samples
     is_balanced = isinstance(class_weight, str) and class_weight == "balanced"
     settings = Settings(
-        -np.inf if cp is None else cp,
-        min_split,
-        min_leaf,
-        max_depth,
-        *map(_floats, (None if is_balanced else class_weight, priors, loss_matrix)),
+        cp=_floats(-np.inf if cp is None else cp),
+        min_split=_floats(min_split),
+        min_leaf=_floats(min_leaf),
+        max_depth=_floats(max_depth),
+        class_weight=None if is_balanced else _floats(class_weight),
+        priors=_floats(priors),
+        loss_matrix=_floats(loss_matrix),
         n_classes=n_classes,
         criterion=criterion or ("squared_error" if n_classes is None else "gini"),
         pruning=pruning,
@@ -133,12 +138,13 @@ def grow_tree(
     )
     counts = np.ones(n_rows, np.int32) if counts is None else as_array(counts)
     rows = Rows(as_array(y), _floats(sample_weight), counts)  # type: ignore[arg-type]
-    _check_sizes(rows, n_rows, settings)
+    _check_inputs(rows, n_rows, settings)
     _check_options(settings)
     return _fit(bins, rows, settings)
 
 
 def _floats(values: Any) -> Any:
+    """One type however a value is written, so that ``cp=0`` and ``cp=0.01`` share a program."""
     return None if values is None else as_array(values).astype(np.float64)
 
 
@@ -152,10 +158,15 @@ def _enough(max_samples: int, min_leaf: Any, max_depth: Any) -> int:
     return bucket(most, 64)
 
 
-def _check_sizes(rows: Rows, n_rows: int, settings: Settings) -> None:
+def _check_inputs(rows: Rows, n_rows: int, settings: Settings) -> None:
     check_rows("y", rows.y, n_rows)
     check_rows("sample_weight", rows.weight, n_rows)
     check_rows("counts", rows.counts, n_rows, max_ndim=2)
+    if settings.n_classes is None and not jnp.issubdtype(rows.y.dtype, jnp.floating):
+        raise ValueError(
+            f"y is {rows.y.dtype}, but there is no n_classes. Give it to classify, or convert y to "
+            "floats for a regression tree."
+        )
     for name in ("n_classes", "max_splits", "max_samples"):
         size = getattr(settings, name)
         if not (size is None or (isinstance(size, int | np.integer) and size > 0)):
@@ -201,7 +212,7 @@ def _fit(bins: Bins, rows: Rows, settings: Settings) -> Tree:
 
 
 def _fit_batch(bins: Bins, rows: Rows, settings: Settings) -> Tree:
-    usable = ~jnp.isnan(bins.X).all(1)
+    usable = ~jnp.isnan(bins.X).all(1) & _are_sound(settings)
     if settings.class_weight is not None:
         weight = settings.class_weight.at[rows.y.astype(jnp.int32)].get(mode="fill", fill_value=1)
         usable &= weight != 0
@@ -221,6 +232,19 @@ def _fit_batch(bins: Bins, rows: Rows, settings: Settings) -> Tree:
     is_classifier = settings.n_classes is not None
     tree = Tree(pool, complexity, ~is_complete, is_valid, bins.columns, is_classifier, True)
     return prune(tree, settings.cp)
+
+
+def _are_sound(settings: Settings) -> jax.Array:
+    """What the estimators check of these options, whose values are not known while tracing."""
+    is_sound = ~jnp.isnan(settings.cp)
+    for values in (settings.class_weight, settings.loss_matrix):
+        if values is not None:
+            is_sound &= (jnp.isfinite(values) & (values >= 0)).all()
+    if (loss := settings.loss_matrix) is not None:
+        is_sound &= ~loss.diagonal().any() & loss.any(1).all()
+    if (priors := settings.priors) is not None:
+        is_sound &= (priors > 0).all() & (abs(priors.sum() - 1) <= 1e-6)
+    return is_sound
 
 
 def _schedule(bins: Bins, encoding: Encoding, n_trees: int, settings: Settings) -> Schedule:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, Shaped
 
 from jaxcart.core.arrays import pytree
@@ -28,6 +29,15 @@ def check_rows(name: str, values: Any, n_rows: int, *, max_ndim: int = 1) -> Non
             f"{name} must have one value for each of the {n_rows} rows, but has shape "
             f"{values.shape}. To try many, use jax.vmap."
         )
+
+
+def check_scalars(**options: Any) -> None:
+    for name, value in options.items():
+        if np.ndim(value):
+            raise ValueError(
+                f"{name} must be one number, but has shape {np.shape(value)}. To try many, use "
+                "jax.vmap."
+            )
 
 
 def screen(

@@ -173,13 +173,13 @@ def _both_signs(link: AnyArray) -> AnyArray:
 
 def _normal_tail(margin: Array) -> tuple[Array, Array, Array]:
     """-log Φ(m), the hazard φ(m) / Φ(m), and the hazard plus m."""
-    far = margin < -20
+    far = margin < -12
     log_density = -(margin**2) / 2 - math.log(2 * math.pi) / 2
     tail = erfc(jnp.abs(margin) / math.sqrt(2)) / 2
     hazard = jnp.exp(log_density) / jnp.where(margin > 0, 1 - tail, tail)
 
-    # Further out Φ underflows and the sum cancels, but Laplace's continued fraction is exact.
-    distance, excess = jnp.maximum(-margin, 20), jnp.zeros_like(margin)
+    # Further out the sum cancels and, on a TPU, Φ underflows. Laplace's fraction does neither.
+    distance, excess = jnp.maximum(-margin, 12), jnp.zeros_like(margin)
     for depth in range(8, 0, -1):
         excess = depth / (distance + excess)
     hazard = jnp.where(far, distance + excess, hazard)

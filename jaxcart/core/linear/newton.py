@@ -259,7 +259,7 @@ def cheapest_equivalent(coefficients: Coefficients, penalty: Penalty) -> Coeffic
     if n_outputs == 1:
         return coefficients
     balance = (1 - 2 * jnp.arange(n_outputs + 1) / n_outputs)[:, None]
-    ratio = penalty.l1 / jnp.maximum(penalty.l2, 1e-200)
+    ratio = jnp.where(penalty.l1 > 0, jnp.minimum(penalty.l1 / penalty.l2, 1e30), 0)
     candidates = jnp.concatenate([coefficients, coefficients.mean(axis=0) + ratio * balance])
     centre = jnp.sort(candidates, axis=0)[n_outputs]
     return coefficients - centre.at[0].set(0)
