@@ -11,8 +11,6 @@ from jaxcart.core.arrays import pytree
 from jaxcart.core.trees.grower import Samples
 from jaxcart.core.trees.target import Range, Target, choose_encoding, encode_target
 
-_FINEST_ON_TPU = -100  # Its float64 is a pair of float32, and has their range.
-
 
 @pytree
 class Rows:
@@ -80,7 +78,7 @@ def encode(rows: Rows, n_classes: int | None, max_samples: int, platform: str) -
         median=median,
         n_classes=n_classes or 1,
         max_rows=max_samples,
-        **({"finest": _FINEST_ON_TPU} if platform == "tpu" else {}),
+        platform=platform,
     )
     return encode_target(y, rows.weight, encoding)
 

@@ -20,6 +20,7 @@ Sums: TypeAlias = tuple[Any, ...]
 _TYPICAL_BITS = 28  # What an ordinary row keeps, however large the largest is.
 _TRACED_LIMBS = 2, 2, 4  # No histogram holds the squares, so theirs cost little.
 _LEAST_EXPONENT = -1022
+_LEAST_TPU_EXPONENT = -100  # Its float64 is a pair of float32, and has their range.
 _POWERS = np.ldexp(1.0, np.arange(_LEAST_EXPONENT, 1024))
 
 
@@ -102,14 +103,15 @@ def choose_encoding(
     median: Any,
     n_classes: int,
     max_rows: int,
-    finest: int = _LEAST_EXPONENT,
+    platform: str = "cpu",
 ) -> Encoding:
     """Enough limbs for sums of `max_rows` rows, in which an outlier does not flatten the others.
 
-    `target` describes the distances from `median`. No unit is below ``2 ** finest``. The ranges may
-    be traced; the number of limbs then cannot depend on them, and is generous instead.
+    `target` describes the distances from `median`. The ranges may be traced; the number of limbs
+    then cannot depend on them, and is generous instead.
     """
     bits = 62 - max(max_rows - 1, 1).bit_length()
+    finest = _LEAST_TPU_EXPONENT if platform == "tpu" else _LEAST_EXPONENT
     xp = namespace(median, weight and weight.largest)
     centre, ranges = median, [weight, None, None]
     if target is not None:
