@@ -58,7 +58,7 @@ def _jit(function: Callable[..., Any], static: tuple[str, ...], target: str) -> 
     return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=16)
 def _jit_shards(
     function: Callable[..., Any],
     static: tuple[tuple[str, Any], ...],
