@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from jax import lax
 
 from jaxcart import core
@@ -78,3 +79,9 @@ def test_the_whole_job_exports_without_the_operations_a_tpu_lacks():
 )
 def test_each_lacking_operation_would_be_noticed(function, name):
     assert name in lacking_in(export(function, np.eye(2)))
+
+
+def test_the_probit_link_keeps_its_digits_without_a_float64_quantile():
+    means = np.array([0, 1e-200, 1e-40, 1e-12, 0.01, 0.3, 0.5, 0.8, 1 - 1e-12, 1])
+    found = jax.jit(core.Probit().link_of)(means)
+    np.testing.assert_allclose(found, scipy.special.ndtri(means), rtol=1e-14, atol=1e-15)

@@ -101,7 +101,16 @@ class Probit(Family):
         return Loss(value[0], -sign * hazard, hazard * excess)
 
     def link_of(self, mean: Float[Array, " outputs"]) -> Float[Array, " outputs"]:
-        return ndtri(mean)
+        """Newton's method refines a float32 quantile: a TPU cannot run ``ndtri`` in float64."""
+        tail = jnp.minimum(mean, 1 - mean)
+
+        def refine(_: Array, link: Array) -> Array:
+            value, hazard, _ = _normal_tail(link)
+            return link + (jnp.log(tail) + value) / hazard
+
+        rough = ndtri(jnp.maximum(tail, 1e-37).astype(jnp.float32)).astype(float)
+        lower = jnp.where(tail > 0, jax.lax.fori_loop(0, 6, refine, rough), -jnp.inf)
+        return jnp.where(mean > 0.5, -lower, lower)
 
     def expected_curvature(self, link: Links, loss: Loss) -> Links:
         return _normal_tail(link)[1] * _normal_tail(-link)[1]
