@@ -1,6 +1,6 @@
 """CART trees and linear models as jitted, batched JAX operations."""
 
-from jaxcart import datasets
+from jaxcart import core, datasets
 from jaxcart.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from jaxcart.estimators.linear import (
     LinearRegression,
@@ -24,6 +24,7 @@ __all__ = [
     "SeparationWarning",
     "UnseenLevelWarning",
     "compare",
+    "core",
     "cross_validate",
     "datasets",
     "evaluate",

@@ -81,7 +81,7 @@ def choose_edges(
 
 
 def _quantile_grid(n_bins: int) -> np.ndarray:
-    """A tail's few rows can hold much of the loss, so the outer bins are ten times narrower."""
+    """A tail's few rows can hold much of the loss, so the outer bins are six times narrower."""
     even = np.arange(n_bins) / n_bins
     distance = np.minimum(even, 1 - even)
     tail = 0.1 * distance + 0.9 * distance**2 / (distance + 0.05) * 1.1

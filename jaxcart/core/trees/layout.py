@@ -122,5 +122,7 @@ def make_layout(
 
 def _padded_bins(bins: int, is_factor: bool) -> int:
     if is_factor:
-        return max(bins, 2) if bins <= 16 else bucket(bins, 32)
+        return (
+            max(bins, 2) if bins <= 16 else -(-bins // 16) * 16 if bins <= 64 else bucket(bins, 128)
+        )
     return next((size for size in (16, 256) if bins <= size), bucket(bins, 1024))

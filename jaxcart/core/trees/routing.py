@@ -1,7 +1,6 @@
 """Sending rows of raw values down trees."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int8, Int32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, require_x64
-from jaxcart.core.trees.indexing import take
+from jaxcart.core.trees.indexing import IN_BOUNDS, take
 from jaxcart.core.trees.rules import NO_SIDE, Reader, Rules, fallback_side, side
 from jaxcart.core.trees.tree import LEAF, Trees
 
@@ -61,54 +60,76 @@ def route(
     X = jnp.asarray(X)
     roots = jnp.broadcast_to(roots, (len(roots), len(X)))
     if not on_cpu or roots.size <= _CPU_TILE:
-        return _descend(routes, X, roots)
+        return Descent(routes, X, lax.iota(jnp.int32, len(X))).finish(roots)
 
     def of_tile(part: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return lax.map(partial(_descend, routes, part[0]), part[1])
+        descent = Descent(routes, part[0], lax.iota(jnp.int32, tile))
+        return lax.map(descent.finish_in_stages if len(roots) > 1 else descent.finish, part[1])
 
     tile = int(np.gcd(len(X), _CPU_TILE))
     tiles = X.reshape(-1, tile, X.shape[1]), roots.reshape(len(roots), -1, tile).swapaxes(0, 1)
     return lax.map(of_tile, tiles).swapaxes(0, 1).reshape(roots.shape)
 
 
-def _descend(routes: Routes, X: jax.Array, node: jax.Array) -> jax.Array:
-    rows = lax.iota(jnp.int32, len(X))
+@dataclass(frozen=True)
+class Descent:
+    """Moves `rows` of `X` down together, a level at a time."""
 
-    def reader(rules: Rules) -> Reader:
+    routes: Routes
+    X: jax.Array
+    rows: jax.Array
+
+    def finish(self, node: jax.Array) -> jax.Array:
+        # Most tables never need a surrogate, so rows first go as far as primary splits take them.
+        def advance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
+            stuck = _while_moving(self._two_levels, node)
+            is_inside = take(self.routes.step, stuck).any()
+            return stuck, lax.cond(is_inside, self._by_fallback, lambda node: node, stuck)
+
+        return _while_moving(advance, node)
+
+    def finish_in_stages(self, node: jax.Array) -> jax.Array:
+        """A full tree's deepest rows go twice as far as most, so the last few go on alone."""
+        few = len(node) // 4
+
+        def finish_few(node: jax.Array) -> jax.Array:
+            inside = jnp.flatnonzero(take(self.routes.step, node), size=few).astype(jnp.int32)
+            ends = replace(self, rows=take(self.rows, inside)).finish(take(node, inside))
+            return node.at[inside].set(ends, **IN_BOUNDS)
+
+        node = _while_moving(self._two_levels, node, few)
+        return lax.cond(
+            jnp.count_nonzero(take(self.routes.step, node)) > few, self.finish, finish_few, node
+        )
+
+    def _two_levels(self, node: jax.Array) -> tuple[jax.Array, jax.Array]:
+        node = self._by_primary(node)
+        return node, self._by_primary(node)
+
+    def _by_primary(self, node: jax.Array) -> jax.Array:
+        rules = self.routes.primary
+        return self._move(node, side(rules, (node,), self._reader(rules)))
+
+    def _by_fallback(self, node: jax.Array) -> jax.Array:
+        rules, majority = self.routes.surrogates, self.routes.majority
+        return self._move(node, fallback_side(rules, majority, node, self._reader(rules), node))
+
+    def _move(self, node: jax.Array, chosen: jax.Array) -> jax.Array:
+        step = take(self.routes.step, node)
+        return jnp.where((step == 0) | (chosen == NO_SIDE), node, node + step + chosen - 1)
+
+    def _reader(self, rules: Rules) -> Reader:
         def read(index: tuple, feature: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-            value = take(X, rows, feature)
+            value = take(self.X, self.rows, feature)
             return value < take(rules.threshold, *index), value.astype(jnp.int32), jnp.isnan(value)
 
         return read
 
-    def move(node: jax.Array, chosen: jax.Array) -> jax.Array:
-        step = take(routes.step, node)
-        return jnp.where((step == 0) | (chosen == NO_SIDE), node, node + step + chosen - 1)
 
-    def by_primary(node: jax.Array) -> jax.Array:
-        return move(node, side(routes.primary, (node,), reader(routes.primary)))
+def _while_moving(advance: Any, node: jax.Array, most: int = 0) -> jax.Array:
+    """Until `most` rows or fewer move. `advance` gives the nodes before and after its last move."""
 
-    def by_fallback(node: jax.Array) -> jax.Array:
-        surrogates = routes.surrogates
-        return move(
-            node, fallback_side(surrogates, routes.majority, node, reader(surrogates), node)
-        )
+    def is_busy(state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return (state[0] != state[1]).sum(dtype=jnp.int32) > most
 
-    def until_still(advance: Any, node: jax.Array) -> jax.Array:
-        """`advance` returns the nodes before and after its last move."""
-        return lax.while_loop(
-            lambda s: (s[0] != s[1]).any(), lambda s: advance(s[1]), (node - 1, node)
-        )[1]
-
-    def two_levels(node: jax.Array) -> tuple[jax.Array, jax.Array]:
-        node = by_primary(node)
-        return node, by_primary(node)
-
-    # Most tables never need a surrogate, so rows first go as far as the primary splits take them.
-    def as_far_as_possible(node: jax.Array) -> tuple[jax.Array, jax.Array]:
-        stuck = until_still(two_levels, node)
-        return stuck, lax.cond(
-            take(routes.step, stuck).any(), by_fallback, lambda node: node, stuck
-        )
-
-    return until_still(as_far_as_possible, node)
+    return lax.while_loop(is_busy, lambda state: advance(state[1]), (node - 1, node))[1]

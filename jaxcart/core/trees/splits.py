@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int32
 
 from jaxcart.core.arrays import AnyArray, pytree
-from jaxcart.core.trees.indexing import subtract
+from jaxcart.core.trees.indexing import IN_BOUNDS, subtract, take
 from jaxcart.core.trees.lanes import Features, Lanes, at_bin, count_rows, decode_bins, first_best
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
@@ -18,6 +18,7 @@ from jaxcart.core.trees.schedule import Schedule
 from jaxcart.core.trees.target import Encoding, Stats, Sums, sum_classes
 
 _POWER_ITERATIONS = 16
+_MAX_COMPARED_LEVELS = 256  # Up to here, comparing all pairs is faster than XLA's sort.
 _ROUNDING = 1e-14
 
 
@@ -111,16 +112,15 @@ class SplitSearch:
     def _cut_sorted_levels(
         self, sums: Sums, occupied: jax.Array, keys: jax.Array
     ) -> tuple[Cut, jax.Array]:
-        keys, levels = (
-            jnp.where(occupied, keys, jnp.inf),
-            lax.broadcasted_iota(jnp.int32, keys.shape, 0),
+        ranks = _ranks(jnp.where(occupied, keys, jnp.inf))
+        _, nodes, lanes = jnp.indices(ranks.shape, jnp.int32, sparse=True)
+        levels = lax.broadcasted_iota(jnp.int32, ranks.shape, 0)
+        order = jnp.zeros_like(ranks).at[ranks, nodes, lanes].set(levels, **IN_BOUNDS)[:, None]
+        in_order = tuple(
+            jnp.take_along_axis(part, order, 0, mode="promise_in_bounds") for part in sums
         )
-        ordered = lax.sort((keys, levels), dimension=0, is_stable=True)
-        order = ordered[1][:, None]
-        in_order = tuple(jnp.take_along_axis(channel, order, 0) for channel in sums)
         cut = self._best_prefix(self.schedule.prefix_sum(in_order))
-        last_key, last_level = (jnp.take_along_axis(part, cut.place[None], 0) for part in ordered)
-        return cut, (keys < last_key) | ((keys == last_key) & (levels <= last_level))
+        return cut, ranks <= cut.place
 
     def _cut_level_subsets(self, sums: Sums, occupied: jax.Array) -> tuple[Cut, jax.Array]:
         """Try all subsets of the occupied levels, in Gray code order.
@@ -142,6 +142,19 @@ class SplitSearch:
         total = tuple(channel.sum(0, dtype=channel.dtype) for channel in sums)
         cut = self._best_of(tuple(map(sum_subsets, sums)), total)
         return cut, (jnp.asarray(subsets)[cut.place] >> jnp.minimum(bit, n_bits)) & 1 == 1
+
+
+def _ranks(keys: jax.Array) -> jax.Array:
+    """Each key's place in a stable sort along the first axis."""
+    if len(keys) > _MAX_COMPARED_LEVELS:
+        return jnp.argsort(jnp.argsort(keys, 0), 0).astype(jnp.int32)
+    places = lax.broadcasted_iota(jnp.int32, keys.shape, 0)
+
+    def count(place: jax.Array, ranks: jax.Array) -> jax.Array:
+        key = take(keys, place)
+        return ranks + ((key < keys) | ((key == keys) & (place < places)))
+
+    return lax.fori_loop(0, len(keys), count, jnp.zeros_like(places))
 
 
 def _principal_scores(levels: Stats) -> jax.Array:
