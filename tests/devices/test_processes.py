@@ -9,6 +9,7 @@ import pytest
 from sklearn.base import clone
 
 import jaxcart as jc
+from jaxcart.data.processes import exchange
 from tests.devices import support
 from tests.devices.support import assert_identical, assert_same_linear_model, assert_same_tree
 
@@ -17,7 +18,8 @@ X, y, labels, weight = support.make_table()
 
 def on_both(model, mesh, own, *data):
     shares = (values[own] for values in data)
-    return clone(model).set_params(device=mesh).fit(*shares), clone(model).fit(*data)
+    found = clone(model).set_params(device=mesh).fit(*shares)
+    return found, exchange(None if jax.process_index() else model.fit(*data))[0]  # Compiled once.
 
 
 def in_second(value, otherwise):
