@@ -88,7 +88,7 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: np.ndarray) -> Hel
     while len(node):  # Each row climbs to its root.
         split = pool.parent_split(node)
         has_parent = split >= 0
-        node = np.append(pool.splits.node, 0)[np.where(has_parent, split, -1)]
+        node = np.append(pool.splits.node, np.int32(0))[np.where(has_parent, split, -1)]
         above = np.where(has_parent, error(truth, node), 0)
         place = group * n_places + np.where(has_parent, split, n_places - 1)
         for total, change in zip(sums, (own - above, own**2 - above**2), strict=True):
