@@ -25,6 +25,11 @@ def to_device(package, array):
     return array
 
 
+def peak_memory():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def measure(job, name, rows, device_data, launched):
     startup = time.time() - launched
     table = job.table(rows)
@@ -46,9 +51,7 @@ def measure(job, name, rows, device_data, launched):
         wall, cpu, quality = run()
         walls.append(wall)
         cpus.append(cpu)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = peak_memory()
     return {
         "cold": startup + cold,
         "warm": statistics.median(walls),

@@ -9,7 +9,6 @@ import argparse
 import functools
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks.measure import measure
+from benchmarks.measure import measure, peak_memory
 from benchmarks.tree_jobs import CPS, DEPTH, N_FOLDS, fitted_quality
 from benchmarks.workload import make_regression
 
@@ -100,11 +99,6 @@ def main():
         report_sizes({name: getattr(options, name) for name in base})
     if options.only != "sizes":
         report_varied_fits(options.fits)
-
-
-def peak_memory():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxcart.core.compiling import bounded_jit
+
 Result = TypeVar("Result")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -55,7 +57,7 @@ class Runner:
 
 @functools.cache
 def _jit(function: Callable[..., Any], static: tuple[str, ...], target: str) -> Any:
-    return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))
+    return bounded_jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))
 
 
 @functools.lru_cache(maxsize=16)
@@ -73,4 +75,4 @@ def _jit_shards(
     mapped = jax.shard_map(
         on_one_device, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
     )
-    return jax.jit(mapped, compiler_options=_OPTIONS.get(target))
+    return bounded_jit(mapped, compiler_options=_OPTIONS.get(target))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from jaxcart.core.trees.objective import balancing_weights
 from jaxcart.data import Dataset
 
 
@@ -35,9 +36,7 @@ def class_multipliers(class_weight: Any, classes: np.ndarray, totals: Any) -> np
     if class_weight is None:
         return np.ones_like(totals)
     if isinstance(class_weight, str):
-        present = totals > 0
-        share = totals.sum(-1, keepdims=True) / np.maximum(present.sum(-1, keepdims=True), 1)
-        return np.divide(share, totals, out=np.ones_like(totals), where=present)
+        return np.asarray(balancing_weights(totals))
     labels = classes.tolist()
     if hasattr(class_weight, "items"):  # A dict, or a pandas Series by label.
         by_label = dict(class_weight.items())

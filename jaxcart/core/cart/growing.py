@@ -13,6 +13,7 @@ from jaxcart.core.arrays import bucket, pytree, require_x64, static
 from jaxcart.core.cart.bins import Bins, as_array
 from jaxcart.core.cart.fitted import Tree, prune
 from jaxcart.core.cart.inputs import Rows, check_rows, check_scalars, encode, list_rows, screen
+from jaxcart.core.compiling import bounded_jit
 from jaxcart.core.trees.grower import Controls, grow, least_sizes, sum_roots
 from jaxcart.core.trees.histogram.selection import portable_kernel
 from jaxcart.core.trees.objective import (
@@ -200,7 +201,7 @@ def _check_options(settings: Settings) -> None:
             raise ValueError(f"{name} has shape {value.shape}, but n_classes is {n_classes}.")
 
 
-@jax.jit
+@bounded_jit
 def _fit(bins: Bins, rows: Rows, settings: Settings) -> Tree:
     # A mapped loop runs until its slowest member ends, and copies all its state at each step.
     # That keeps an accelerator busy, but a CPU is better off taking the members one at a time.

@@ -16,6 +16,7 @@ from jaxcart.core.cart.bins import Bins, as_array
 from jaxcart.core.cart.fitted import Tree, descend, prediction_at, value_at
 from jaxcart.core.cart.growing import grow_tree
 from jaxcart.core.cart.inputs import check_rows
+from jaxcart.core.compiling import bounded_jit
 from jaxcart.core.folds import assign_rows
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.indexing import take
@@ -106,10 +107,10 @@ def cross_validate(
         **options,
     )
     scoring = scoring or (metrics.r2 if n_classes is None else metrics.accuracy)
-    return _score(tree, bins.X, y, weight, folds, cp, scoring)
+    return _score(tree, bins.X, y, weight, folds, cp, scoring=scoring)
 
 
-@partial(jax.jit, static_argnames="scoring")
+@partial(bounded_jit, static_argnames=("scoring",))
 def _score(
     tree: Tree,
     X: jax.Array,

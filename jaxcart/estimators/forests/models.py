@@ -260,7 +260,9 @@ class RandomForestClassifier(Classifier, RandomForest):
         Whether they are drawn with replacement (``replace``).
     oob_score : bool, default=False
         Whether to predict each training row with the trees that left it out.
-    class_weight, downsample, max_bins, formula, categorical_features, device
+    max_bins : int, "auto" or None, default=256
+        As for `CARTClassifier`. Averaging hides the bins, and time grows with their number.
+    class_weight, downsample, formula, categorical_features, device
         As for `CARTClassifier`.
     random_state : int, default=0
         One value gives one forest, on any device.
@@ -293,7 +295,7 @@ class RandomForestClassifier(Classifier, RandomForest):
         oob_score: bool = False,
         class_weight: Any = None,
         downsample: float | None = None,
-        max_bins: int | str | None = "auto",
+        max_bins: int | str | None = 256,
         formula: str | None = None,
         categorical_features: Any = None,
         device: Any = None,
@@ -350,7 +352,7 @@ class RandomForestRegressor(Regressor, RandomForest):
         max_samples: float | None = None,
         bootstrap: bool = True,
         oob_score: bool = False,
-        max_bins: int | str | None = "auto",
+        max_bins: int | str | None = 256,
         formula: str | None = None,
         categorical_features: Any = None,
         device: Any = None,

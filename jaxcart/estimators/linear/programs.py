@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from jaxcart.core.compiling import bounded_jit
 from jaxcart.core.linear import design, inference, lbfgs, newton
 from jaxcart.core.linear import problem as objective
 from jaxcart.core.linear.design import Design
@@ -37,16 +38,16 @@ def _for_each_model(function: Callable[..., Any], *static: str) -> Callable[...,
             call = jax.vmap(call, in_axes=(replace(problem, **axes), *[0] * len(own)))
         return call(problem, *own)
 
-    return jax.jit(run, static_argnames=static)
+    return bounded_jit(run, static_argnames=static)
 
 
-@jax.jit
+@bounded_jit
 def part_means(rows: Design, weight: jax.Array) -> jax.Array:
     means = functools.partial(design.part_means, rows)
     return means(weight) if weight.ndim == 1 else jax.vmap(means)(weight)
 
 
-@functools.partial(jax.jit, static_argnames="family")
+@functools.partial(bounded_jit, static_argnames=("family",))
 def measure(
     rows: Design, y: jax.Array, weight: jax.Array, included: Any, *, family: Family, **options: Any
 ) -> Units:

@@ -15,7 +15,9 @@ from jaxcart.core.trees.binning import (
     Binned,
     Extremes,
     assign_bins,
+    auto_bins,
     choose_edges,
+    flatten_edges,
     make_binned,
 )
 from jaxcart.core.trees.lanes import mix
@@ -57,7 +59,7 @@ def bin_table(
     length = padded_length(*data.X.shape)
     n_usable = data.n_rows if usable is None else int(usable.sum())
     if max_bins == "auto":
-        max_bins = 1024 if n_usable <= 50_000 else 256
+        max_bins = auto_bins(n_usable)
     max_bins = min(max_bins or length, length, MAX_BINS + 1)
     columns = data.schema.columns
     is_factor = np.array([column.kind == "factor" for column in columns])
@@ -73,7 +75,7 @@ def bin_table(
         )
         rows_each = int(shards.sizes.max()) if shards else data.n_rows
         check_table(layout, encoding, rows_each, memory_of(raw.device, shards))
-        lowest = _flatten(edges, layout)
+        lowest = np.asarray(flatten_edges(edges, layout))
         if shards:
             return layout, lowest, *_assign_shards(run, raw.X, shards, usable, lowest, layout)
         return layout, lowest, *_assign(run, raw, length, usable, lowest, layout)
@@ -110,22 +112,18 @@ def _find_edges(
     X = raw.X if is_spread else np.asarray(raw.X)
 
     def of_features(some: np.ndarray) -> list[tuple[Any, ...]]:
-        block = (
+        own = (
             X[:, some]
             if len(rows) == len(X)
             else X[rows, some[0] : some[-1] + 1][:, some - some[0]]
         )
-        return [
-            (
-                *choose_edges(
-                    column[:1] if columns[feature].kind == "factor" else column, max_bins
-                ),
-                np.isnan(column).any(),
-            )
-            for feature, column in zip(
-                some, np.ascontiguousarray(as_features(block.T, raw.device)), strict=True
-            )
-        ]
+        found = []
+        for feature, column in zip(
+            some, np.ascontiguousarray(as_features(own.T, raw.device)), strict=True
+        ):
+            ordered = column[:1] if columns[feature].kind == "factor" else column
+            found.append((*choose_edges(ordered, max_bins), np.isnan(column).any()))
+        return found
 
     width = max(1, 2**19 // len(rows))
     groups = np.split(features, range(width, len(features), width))
@@ -145,22 +143,10 @@ def _edges_on_device(
     sample: jax.Array, n_rows: int, features: jax.Array, max_bins: int
 ) -> tuple[Any, ...]:
     columns, real = sample.T[features], jnp.arange(len(sample)) < n_rows
-    found = jax.vmap(lambda column: choose_edges(jnp.where(real, column, jnp.nan), max_bins))(
-        columns
+    found = jax.vmap(lambda column: choose_edges(column, max_bins))(
+        jnp.where(real, columns, jnp.nan)
     )
     return *found, (jnp.isnan(columns) & real).any()
-
-
-def _flatten(edges: np.ndarray, layout: Layout) -> np.ndarray:
-    parts = []
-    for group in layout.groups:
-        known = edges[list(group.features), : group.bins]
-        if group.is_factor:
-            known = np.broadcast_to(np.arange(group.bins), (len(known), group.bins))
-        cells = np.full((len(known), layout.has_missing + group.bins), np.nan, edges.dtype)
-        cells[:, layout.has_missing : layout.has_missing + known.shape[1]] = known
-        parts.append(cells.ravel())
-    return np.concatenate(parts)
 
 
 def _assign(

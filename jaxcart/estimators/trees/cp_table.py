@@ -63,6 +63,7 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: np.ndarray) -> Hel
         lists = [rows[usable[rows]] for rows in map(folds.test, numbers[numbers < len(folds)])]
     routed = route_rows(plan, batch, lists, per_row=data.classes is None)
 
+    node: np.ndarray
     if isinstance(objective, Classification):
         truth, node = np.nonzero(routed.own.weight)
         group, weight = truth, routed.own.weight[truth, node] * objective.class_weight[truth, 0]

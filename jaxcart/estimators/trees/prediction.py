@@ -11,7 +11,7 @@ from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.trees.routing import Routes, route, routes_of
 from jaxcart.core.trees.tree import Trees
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees.chunks import as_features, gather, in_parallel, is_cpu, pad_rows
+from jaxcart.estimators.trees.chunks import as_features, gather, in_parallel, pad_rows
 
 Copy = TypeVar("Copy")
 
@@ -31,10 +31,8 @@ def over_rows(
     compute: Callable[[Runner, Any], AnyArray], X: AnyArray, device: Any, *, n_trees: int = 1
 ) -> AnyArray:
     """`compute` on all rows: at once if they are on an accelerator, else in a few fixed sizes."""
-    run, on_device = (
-        Runner(device, is_small=len(X) * n_trees <= 1024),
-        isinstance(X, jax.Array) and not is_cpu(device),
-    )
+    run = Runner(device, is_small=len(X) * n_trees <= 1024)
+    on_device = isinstance(X, jax.Array) and not run.on_cpu
     most = min(2**20 if run.on_cpu else 2**23, 2**25 * X.shape[1] // n_trees) // X.shape[1]
     with jax.enable_x64(True), jax.set_mesh(None):
         if on_device and len(X) * n_trees <= 2**27:
@@ -44,9 +42,8 @@ def over_rows(
 
         def of_chunk(start: int) -> np.ndarray:
             chunk = np.asarray(as_features(rows[start : start + size], device))
-            return np.asarray(compute(run, jax.device_put(pad_rows(chunk, size), device)))[
-                : len(chunk)
-            ]
+            result = compute(run, jax.device_put(pad_rows(chunk, size), device))
+            return np.asarray(result)[: len(chunk)]
 
         return np.concatenate(list(in_parallel(of_chunk, range(0, max(len(rows), 1), size))))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcart.core.trees.grower import least_sizes
 from jaxcart.estimators.base import check_choice, check_number, check_seed
 
 NO_LIMIT = 2**30
@@ -56,11 +57,7 @@ class Limits:
 
 def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
     """The limits and the least rows in a leaf. Either size sets the other's default."""
-    min_split, min_leaf = options["min_samples_split"], options["min_samples_leaf"]
-    if min_split is None:
-        min_split = 20 if min_leaf is None else 3 * min_leaf
-    if min_leaf is None:
-        min_leaf = max(1, round(min_split / 3))
+    min_split, min_leaf = least_sizes(options["min_samples_split"], options["min_samples_leaf"])
     cp = -math.inf if options["cp"] is None else float(options["cp"])
     return Limits(cp, at_most(options["max_depth"]), at_most(min_split)), min(
         int(min_leaf), NO_LIMIT // 2

@@ -7,25 +7,15 @@ import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray
-from jaxcart.core.trees.binning import (
-    Binned,
-)
+from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.target import Encoding, Range, Target, choose_encoding, encode_target
 from jaxcart.data import Dataset
 from jaxcart.devices import resolve_device
 from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import Shards, shards_for
 from jaxcart.estimators.trees.bins import bin_table, sample_rows
-from jaxcart.estimators.trees.chunks import (
-    RawRows,
-    is_cpu,
-    pad_rows,
-    padded,
-    padded_length,
-)
-from jaxcart.estimators.trees.limits import (
-    check_rows,
-)
+from jaxcart.estimators.trees.chunks import RawRows, is_cpu, pad_rows, padded, padded_length
+from jaxcart.estimators.trees.limits import check_rows
 
 _SCALE_SAMPLE = 2**10
 _MAGNITUDE_LIMITS = {"sample_weight": 1e30, "y": 1e90}
@@ -57,8 +47,8 @@ def prepare(
     length = padded_length(*data.X.shape)
     weight = None if data.weight is None else np.asarray(data.weight)
     usable = None if weight is None or weight.all() else weight > 0
-    encoding = _choose_encoding(data, weight, usable, max(length, longest_sample))
     shards, device = shards_for(device, data.X), resolve_device(device, data.X)
+    encoding = _choose_encoding(data, weight, usable, max(length, longest_sample), device.platform)
     X = np.asarray(data.X) if shards and isinstance(data.X, jax.Array) else data.X
     raw = RawRows(X, length, device)
     run = Runner(device, length * X.shape[1] <= 2**17, shards.mesh if shards else None)
@@ -82,7 +72,11 @@ def _shard_target(target: Target, binned: Binned, shards: Shards) -> Target:
 
 
 def _choose_encoding(
-    data: Dataset, weight: np.ndarray | None, usable: np.ndarray | None, max_rows: int
+    data: Dataset,
+    weight: np.ndarray | None,
+    usable: np.ndarray | None,
+    max_rows: int,
+    platform: str,
 ) -> Encoding:
     rows = sample_rows(data.n_rows, usable, _SCALE_SAMPLE)
     weights = None if weight is None else _range("sample_weight", weight[rows], weight.max())
@@ -97,7 +91,12 @@ def _choose_encoding(
         targets = _range("y", abs(sample - median), largest)
     n_classes = 1 if data.classes is None else len(data.classes)
     return choose_encoding(
-        weight=weights, target=targets, median=median, n_classes=n_classes, max_rows=max_rows
+        weight=weights,
+        target=targets,
+        median=median,
+        n_classes=n_classes,
+        max_rows=max_rows,
+        platform=platform,
     )
 
 
