@@ -79,6 +79,10 @@ class Descent:
     X: jax.Array
     rows: jax.Array
 
+    @property
+    def _has_surrogates(self) -> bool:
+        return self.routes.surrogates.score.shape[1] > 0
+
     def finish(self, node: jax.Array) -> jax.Array:
         # Most tables never need a surrogate, so rows first go as far as primary splits take them.
         def advance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -86,7 +90,7 @@ class Descent:
             is_inside = take(self.routes.step, stuck).any()
             return stuck, lax.cond(is_inside, self._by_fallback, lambda node: node, stuck)
 
-        return _while_moving(advance, node)
+        return _while_moving(advance if self._has_surrogates else self._two_levels, node)
 
     def finish_in_stages(self, node: jax.Array) -> jax.Array:
         """A full tree's deepest rows go twice as far as most, so the last few go on alone."""
@@ -103,12 +107,15 @@ class Descent:
         )
 
     def _two_levels(self, node: jax.Array) -> tuple[jax.Array, jax.Array]:
-        node = self._by_primary(node)
-        return node, self._by_primary(node)
+        node = self._move(node, self._primary_side(node))
+        return node, self._move(node, self._primary_side(node))
 
-    def _by_primary(self, node: jax.Array) -> jax.Array:
+    def _primary_side(self, node: jax.Array) -> jax.Array:
         rules = self.routes.primary
-        return self._move(node, side(rules, (node,), self._reader(rules)))
+        chosen = side(rules, (node,), self._reader(rules))
+        if self._has_surrogates:
+            return chosen
+        return jnp.where(chosen == NO_SIDE, take(self.routes.majority, node), chosen)
 
     def _by_fallback(self, node: jax.Array) -> jax.Array:
         rules, majority = self.routes.surrogates, self.routes.majority

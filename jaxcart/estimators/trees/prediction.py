@@ -33,12 +33,11 @@ def over_rows(
     """`compute` on all rows: at once if they are on an accelerator, else in a few fixed sizes."""
     run = Runner(device, is_small=len(X) * n_trees <= 1024)
     on_device = isinstance(X, jax.Array) and not run.on_cpu
-    most = min(2**20 if run.on_cpu else 2**23, 2**25 * X.shape[1] // n_trees) // X.shape[1]
     with jax.enable_x64(True), jax.set_mesh(None):
         if on_device and len(X) * n_trees <= 2**27:
             return compute(run, jax.device_put(X, device))
         rows = np.asarray(X)
-        size = min(bucket(len(rows), 16, 4), bucket(most, 64, 4))
+        size = _chunk_size(*rows.shape, n_trees, run.on_cpu)
 
         def of_chunk(start: int) -> np.ndarray:
             chunk = np.asarray(as_features(rows[start : start + size], device))
@@ -46,6 +45,14 @@ def over_rows(
             return np.asarray(result)[: len(chunk)]
 
         return np.concatenate(list(in_parallel(of_chunk, range(0, max(len(rows), 1), size))))
+
+
+def _chunk_size(n_rows: int, n_features: int, n_trees: int, on_cpu: bool) -> int:
+    """One of a few sizes; on a CPU, small enough to pad little and to occupy several threads."""
+    most = min((2**20 if on_cpu else 2**23) // n_features, 2**25 // n_trees)
+    if on_cpu:
+        most = min(most, max(n_rows // 16, 4096), max(2**16 // n_trees, 4096))
+    return bucket(min(n_rows, most), 16, 4)
 
 
 def final_nodes(tree: Trees, X: AnyArray, device: Any) -> AnyArray:
