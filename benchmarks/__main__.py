@@ -23,12 +23,12 @@ def run_contender(job_name, name, rows, options):
         "BENCHMARK_DEVICE": options.device,
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
-    if name != "jaxcart":  # Unbound, the peers' threads can share one core, which would flatter us.
-        environment["OMP_PROC_BIND"] = "true"
-    else:
+    if name == "jaxcart":
         environment["JAX_PLATFORMS"] = "cuda,cpu" if options.device == "gpu" else "cpu"
-    if name.startswith(("scikit-learn", "glum")):  # Their own thread pools would inherit one core.
-        del environment["OMP_PROC_BIND"]
+    elif name.startswith(("xgboost", "lightgbm")):
+        # Unbound, their threads can share one core, which would flatter us. The other peers are
+        # left free, since their Python threads would inherit the main thread's one core.
+        environment["OMP_PROC_BIND"] = "true"
     request = json.dumps([job_name, name, rows, options.device_data, time.time()])
     command = [sys.executable, "-m", "benchmarks.measure", request]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout

@@ -9,6 +9,7 @@ import time
 from benchmarks.jobs import JOBS
 
 _WARM_SECONDS = 4  # Warm runs go on until about then, within the counts below.
+_LONG_SECONDS = 12  # After a longer first run, one warm run is enough.
 _WARM_RUNS = range(3, 16)
 
 
@@ -44,7 +45,7 @@ def measure(job, name, rows, device_data, launched):
 
     cold, _, quality = run()
     walls, cpus = [], []
-    while len(walls) < (1 if cold > 30 else _WARM_RUNS.start) or (
+    while len(walls) < (1 if cold > _LONG_SECONDS else _WARM_RUNS.start) or (
         sum(walls) < _WARM_SECONDS and len(walls) < _WARM_RUNS[-1]
     ):
         del quality  # It holds the last model.

@@ -67,14 +67,14 @@ def report_sizes(base):
 def report_varied_fits(n_fits):
     import jaxcart as jc
 
-    print("\nTrees and logistic regressions on 100 to 20,000 rows and 12 to 15 features")
+    print("\nTrees and logistic regressions on 100 to 20,000 rows and 12 to 14 features")
     print(f"{'fits':>11}{'seconds':>9}{'peak MB':>9}")
     rng, start = np.random.default_rng(0), time.perf_counter()
     for number in range(1, n_fits + 1):
         rows = int(100 * 200 ** rng.random())
         cp, depth = 10 ** rng.uniform(-3, -1), int(rng.integers(2, 12))
         tree, linear = jc.CARTClassifier(cp=cp, max_depth=depth), jc.LogisticRegression(alpha=cp)
-        X, y = make_table(rows, int(rng.integers(12, 16)), 2, number)
+        X, y = make_table(rows, int(rng.integers(12, 15)), 2, number)
         (tree if number % 2 else linear).fit(X, y).predict(X)
         if number % max(n_fits // N_REPORTS, 1) == 0:
             seconds = time.perf_counter() - start

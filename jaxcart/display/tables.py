@@ -2,7 +2,7 @@
 
 A report is a sequence of blocks: a `Title`, a paragraph (``str``, whose line breaks are kept) or a
 DataFrame. Floats are formatted by column and NaN is shown as NA; for any other format, put strings
-in the frame. An unnamed ``RangeIndex`` is not shown.
+in the frame. An unnamed index that only counts the rows is not shown.
 """
 
 import html
@@ -120,7 +120,7 @@ def _cells(values: pd.Series | pd.Index) -> list[str]:
 def _columns(table: pd.DataFrame) -> tuple[list[list[str]], list[list[str]]]:
     """The columns of the index and those of the values, each with its heading first."""
     index = table.index
-    hidden = isinstance(index, pd.RangeIndex) and index.name is None
+    hidden = index.name is None and index.equals(pd.RangeIndex(len(index)))
     levels = [] if hidden else [index.get_level_values(level) for level in range(index.nlevels)]
     labels = [
         ["" if level.name is None else printable(level.name), *map(printable, level)]

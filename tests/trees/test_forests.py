@@ -90,6 +90,23 @@ def test_one_tree_on_all_rows_and_features_is_a_cart(penguins):
     np.testing.assert_allclose(forest.feature_importances_, tree.feature_importances_)
 
 
+def test_class_weights_act_once_and_also_where_leaves_are_pure(penguins):
+    options, new = {"class_weight": [1, 50, 2]}, datasets.load_penguins("test")
+    forest = RandomForestClassifier(
+        n_estimators=1, bootstrap=False, max_features=None, max_depth=1, **options
+    )
+    tree = CARTClassifier(cp=None, max_depth=1, min_samples_split=2, max_surrogates=0, **options)
+    np.testing.assert_allclose(
+        *(model.fit(*penguins).predict_proba(new) for model in (forest, tree))
+    )
+    plain, weighted = (
+        RandomForestClassifier(n_estimators=30, **own).fit(*penguins) for own in ({}, options)
+    )
+    assert (weighted.predict(new) == "Chinstrap").sum() > (
+        plain.predict(new) == "Chinstrap"
+    ).sum() + 5
+
+
 def test_a_larger_forest_begins_with_the_smaller_one_and_seeds_differ(penguins):
     small, large, other = (
         RandomForestClassifier(n_estimators=size, random_state=seed).fit(*penguins)

@@ -12,10 +12,12 @@ import numpy as np
 
 from jaxcart.core.trees.forest import Grove, bootstrap, tree_by_tree
 from jaxcart.core.trees.grower import Controls, Samples
-from jaxcart.core.trees.objective import Objective
+from jaxcart.core.trees.objective import Classification, Objective
 from jaxcart.core.trees.target import Stats
 from jaxcart.estimators.forests.bags import Bags
+from jaxcart.estimators.forests.voting import Forest
 from jaxcart.estimators.memory import host_memory, require_memory
+from jaxcart.estimators.sampling import class_multipliers
 from jaxcart.estimators.trees.batches import Batch, grow_all, stack_samples
 from jaxcart.estimators.trees.chunks import in_parallel, padded
 from jaxcart.estimators.trees.plans import make_objective
@@ -58,11 +60,14 @@ class ForestPlan:
         self.expected_splits = int(
             min(self.bags.size / rows_per_split, 2 ** min(at_most(options["max_depth"]), 30))
         )
-        self._totals: np.ndarray = np.ones(1)
-        if data.classes is not None and isinstance(options["class_weight"], str):
+        self.class_weight, self._totals = None, np.ones(1)
+        if data.classes is not None and options["class_weight"] is not None:
             rows = slice(None) if self.bags.rows is None else self.bags.rows
             weight = None if data.weight is None else data.weight[rows]
-            self._totals = np.bincount(np.asarray(data.y)[rows], weight, len(data.classes))
+            self._totals = np.bincount(np.asarray(data.y)[rows], weight, len(data.classes)) * 1.0
+            self.class_weight = class_multipliers(
+                options["class_weight"], data.classes, self._totals
+            )
 
     def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
         bags, table = self.bags, self.table
@@ -93,7 +98,10 @@ class ForestPlan:
             max_competitors=0,
             draws=self.draws,
         )
-        return make_objective(self.table, self.options, totals), controls
+        objective = make_objective(self.table, self.options, totals)
+        if isinstance(objective, Classification):  # Leaves keep plain shares, see `Forest.mean`.
+            objective = replace(objective, risk_weight=np.ones(totals.shape))
+        return objective, controls
 
 
 def _draw(seeds: jax.Array, n_rows: Any, rows: jax.Array | None, *, n_entries: int) -> jax.Array:
@@ -101,10 +109,8 @@ def _draw(seeds: jax.Array, n_rows: Any, rows: jax.Array | None, *, n_entries: i
     return places if rows is None else rows[places]
 
 
-def grow_forest(
-    plan: ForestPlan, advance: Callable[[int], object]
-) -> tuple[list[Grove], np.ndarray]:
-    """Each tree on the host, and the [trees, features] gains of their splits."""
+def grow_forest(plan: ForestPlan, advance: Callable[[int], object]) -> tuple[Forest, np.ndarray]:
+    """The forest on the host, and the [trees, features] gains of its splits."""
     trees, gains, n_bytes = [], [], 0
     shards = plan.table.shards
     memory = min(shards.from_each_process(host_memory())) if shards else host_memory()
@@ -120,7 +126,7 @@ def grow_forest(
             "Lower n_estimators, max_samples or max_depth, or raise min_samples_leaf.",
         )
         advance(count)
-    return trees, np.array(gains)
+    return Forest(tuple(trees), plan.class_weight), np.array(gains)
 
 
 def _compact(batch: Batch) -> tuple[Any, int]:

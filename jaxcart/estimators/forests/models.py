@@ -87,10 +87,10 @@ class RandomForest(Estimator):
         if self.oob_score:
             _require_rows_left_out(bags)
         with progress_bar(self.n_estimators, "Growing", unit="tree") as advance:
-            trees, gains = grow_forest(
+            forest, gains = grow_forest(
                 ForestPlan(table, vars(self), bags, int(self.n_estimators)), advance
             )
-        forest, totals = Forest(tuple(trees)), gains.sum(1, keepdims=True)
+        totals = gains.sum(1, keepdims=True)
         shares = (gains / np.where(totals > 0, totals, 1)).sum(0)
         _training_data[forest] = data
         return {
@@ -117,9 +117,7 @@ class RandomForest(Estimator):
             )
             for fold, (train, test) in enumerate(request.folds):
                 bags = make_bags(rows_to_train_on(table, options, train), data.n_rows, options)
-                forest = Forest(
-                    tuple(grow_forest(ForestPlan(table, options, bags, sizes[-1]), int)[0])
-                )
+                forest, _ = grow_forest(ForestPlan(table, options, bags, sizes[-1]), int)
                 scored = (test, train) if request.train_scores else (test,)
                 report(
                     FoldResult(
@@ -137,9 +135,8 @@ class RandomForest(Estimator):
 
     def _mean_values(self, matrix: AnyArray) -> AnyArray:
         with jax.enable_x64(True):
-            return self.forest_.total(matrix, self._prediction_device(matrix)) / len(
-                self.forest_.trees
-            )
+            total = self.forest_.total(matrix, self._prediction_device(matrix))
+            return self.forest_.mean(total, len(self.forest_.trees))
 
     def oob_importances(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.Series:
         """Permutation importance: how much shuffling a feature raises each tree's error on the
@@ -230,7 +227,7 @@ def _staged(forest: Forest, sizes: list[int], data: Dataset, device: Any) -> Pre
         total = (
             total + np.asarray(forest.total(data.X, device, start, stop)) if stop > start else total
         )
-        means.append(total / stop)
+        means.append(forest.mean(total, stop))
     values, truth = np.stack(means), np.asarray(data.y)
     weight = np.ones(data.n_rows) if data.weight is None else data.weight
     if data.classes is None:

@@ -22,6 +22,14 @@ _GROVE_NODES = 2**26
 @dataclass(frozen=True, eq=False)
 class Forest:
     trees: tuple[Grove, ...]
+    class_weight: np.ndarray | None = None
+
+    def mean(self, total: Any, n_trees: Any) -> Any:
+        """Class weights apply to the mean: in the pure leaves of a full tree they would cancel."""
+        if self.class_weight is None:
+            return total / n_trees
+        total = total * self.class_weight
+        return total / total.sum(-1, keepdims=True)
 
     def total(self, X: AnyArray, device: Any, start: int = 0, stop: int | None = None) -> AnyArray:
         """[rows, outputs]: the sum of the values of the trees from `start` to `stop`."""
@@ -91,7 +99,7 @@ def out_of_bag_values(forest: Forest, bags: Bags, data: Dataset, device: Any) ->
         total[rows] += values
         counts[rows] += 1
     with np.errstate(invalid="ignore"):
-        return total / counts
+        return forest.mean(total, counts)
 
 
 def permutation_losses(
@@ -104,7 +112,7 @@ def permutation_losses(
         weight = None if data.weight is None else data.weight[rows]
 
         def error() -> float:
-            values = predict(X)
+            values = forest.mean(predict(X), 1)
             errors = (
                 (values[:, 0] - y[rows]) ** 2
                 if data.classes is None
