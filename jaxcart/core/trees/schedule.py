@@ -80,7 +80,8 @@ def make_schedule(
     table = table_bytes(layout, encoding, draws)
     block = bucket(step_bytes // table + 1, 2) // 2
     block = min(block, 64 if on_cpu else 8192, bucket(listed_rows // 32, 1))
-    tile = min(128 if on_cpu else 2**15 if draws else 2**17, listed_rows // PAGE + block)
+    cpu_tile = 128 if draws else max(16, min(128, 2048 // layout.n_words))  # Its words stay cached.
+    tile = min(cpu_tile if on_cpu else 2**15 if draws else 2**17, listed_rows // PAGE + block)
     worth_keeping = max(64, table // (16 * len(layout.widths)))
     kept = min(kept_bytes // table, listed_rows // (4 * worth_keeping))
     kept = 0 if draws or listed_rows <= 2**15 else kept
