@@ -60,7 +60,8 @@ class ForestPlan:
         self.expected_splits = int(
             min(self.bags.size / rows_per_split, 2 ** min(at_most(options["max_depth"]), 30))
         )
-        self.class_weight, self._totals = None, np.ones(1)
+        self.class_weight: np.ndarray | None = None
+        self._totals: np.ndarray = np.ones(1)
         if data.classes is not None and options["class_weight"] is not None:
             rows = slice(None) if self.bags.rows is None else self.bags.rows
             weight = None if data.weight is None else data.weight[rows]

@@ -37,7 +37,7 @@ def over_rows(
         if on_device and len(X) * n_trees <= 2**27:
             return compute(run, jax.device_put(X, device))
         rows = np.asarray(X)
-        size = _chunk_size(*rows.shape, n_trees, run.on_cpu)
+        size = _chunk_size(len(rows), rows.shape[1], n_trees, run.on_cpu)
 
         def of_chunk(start: int) -> np.ndarray:
             chunk = np.asarray(as_features(rows[start : start + size], device))
