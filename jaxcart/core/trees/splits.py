@@ -18,7 +18,7 @@ from jaxcart.core.trees.schedule import Schedule
 from jaxcart.core.trees.target import Encoding, Stats, Sums, sum_classes
 
 _POWER_ITERATIONS = 16
-_MAX_COMPARED_LEVELS = 256  # Up to here, comparing all pairs is faster than XLA's sort.
+_MAX_COMPARED_LEVELS = 256  # Up to here all pairs are compared: XLA sorts slowly on a CPU.
 _ROUNDING = 1e-14
 
 
