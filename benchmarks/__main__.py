@@ -9,18 +9,29 @@ import argparse
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from benchmarks.jobs import JOBS
+from benchmarks.tables import PUBLIC_TARGETS
 
-_MODULES = {"scikit-learn": "sklearn"}
+
+def is_installed(package):
+    if package == "glmnet":
+        command = ["Rscript", "-e", "library(glmnet)"]
+        return (
+            shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
+        )
+    return importlib.util.find_spec("sklearn" if package == "scikit-learn" else package)
 
 
 def run_contender(job_name, name, rows, options):
     environment = os.environ | {
         "BENCHMARK_DEVICE": options.device,
+        "BENCHMARK_TABLES": options.tables or "",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
     if name == "jaxcart":
@@ -38,7 +49,7 @@ def run_contender(job_name, name, rows, options):
 def run_job(job_name, options):
     job = JOBS[job_name]
     rows = options.rows or job.rows
-    print(f"\n{job.title}; {rows:,} rows, {options.device.upper()}")
+    print(f"\n{job_name}. {job.title}; {rows:,} rows, {options.device.upper()}")
     heading = f"{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}"
     print(f"{'':30}{heading}{job.quality:>10}")
     ours = None
@@ -46,11 +57,14 @@ def run_job(job_name, options):
         package = name.split()[0]
         if options.only and not name.startswith(("jaxcart", *options.only)):
             continue
-        if importlib.util.find_spec(_MODULES.get(package, package)) is None:
+        if not is_installed(package):
             print(f"{name:30}not installed")
             continue
         found = run_contender(job_name, name, rows, options)
         ours = ours or found["warm"]
+        if options.output:
+            with options.output.open("a") as file:
+                print(json.dumps({"job": job_name, "rows": rows, "name": name} | found), file=file)
         print(
             f"{name:30}{found['cold']:8.2f}{found['warm']:10.4f}{found['warm'] / ours:8.1f}"
             f"{found['cores']:7.1f}{found['peak'] / 1e6:9.0f}{found['quality']:10.4g}",
@@ -65,12 +79,17 @@ def main():
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--device-data", action="store_true", help="start from arrays on the GPU")
     parser.add_argument("--only", action="append", metavar="PEER", help="leave the other peers out")
+    parser.add_argument("--tables", metavar="FOLDER", help="has adult, bank and diamonds.csv")
+    parser.add_argument("--output", type=Path, help="append the figures, for benchmarks.report")
     options = parser.parse_args()
     names = list(JOBS) if options.jobs == ["all"] else options.jobs or ["tune", "tune-sklearn"]
     if unknown := set(names) - set(JOBS):
         parser.error(f"unknown jobs {sorted(unknown)}; choose from {list(JOBS)}")
     for name in names:
-        run_job(name, options)
+        if name.rpartition("-")[2] in PUBLIC_TARGETS and not options.tables:
+            print(f"\n{name} is skipped: it needs --tables")
+        else:
+            run_job(name, options)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,18 @@
-"""The linear jobs, on `workload.make_classification`: one function for each contender.
+"""The linear jobs: one function for each contender.
 
 Calling a contender does the timed work. It returns a function that computes the quality figure.
 """
 
 import functools
+import subprocess
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
+
+from benchmarks.tables import with_dummies
 
 Quality = Callable[[], float]
 Contender = Callable[[np.ndarray, np.ndarray], Quality]
@@ -92,23 +97,104 @@ def lasso_glum(X: np.ndarray, y: np.ndarray) -> Quality:
     return lambda: float(search.deviance_path_.mean(axis=0).min() / 2)
 
 
-# An unpenalised logistic fit, stated on 1,000,000 rows. Quality: the largest gradient left.
-LOGISTIC_FIT: dict[str, Contender] = {
-    "jaxcart": fit_jaxcart,
-    **{
-        f"scikit-learn {solver}": functools.partial(fit_sklearn, solver=solver)
-        for solver in ("lbfgs", "newton-cholesky", "newton-cg")
-    },
-    "glum": fit_glum,
-}
+def start_glmnet(X: np.ndarray, y: np.ndarray) -> subprocess.Popen:
+    """An R process that has read the table."""
+    with tempfile.NamedTemporaryFile() as file:
+        np.concatenate([ALPHAS, y, X.T.ravel()]).tofile(file.name)
+        script = Path(__file__).with_name("glmnet.R")
+        command = ["Rscript", script, file.name, *map(str, (len(ALPHAS), *X.shape))]
+        r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        r.stdout.readline()
+    return r
 
-# The lasso over 10 folds and 30 penalties, then a refit, stated on 100,000 rows. Quality: the
-# lowest mean held-out log loss.
-LASSO_SEARCH: dict[str, Contender] = {
+
+def ask_glmnet(r: subprocess.Popen, X: np.ndarray, y: np.ndarray, *, job: str) -> Quality:
+    print(job, file=r.stdin, flush=True)
+    loss = float(r.stdout.readline())
+    return lambda: loss
+
+
+def path_jaxcart(X: np.ndarray, y: np.ndarray) -> Quality:
+    import jaxcart as jc
+
+    path = jc.LogisticRegression(standardize=False).path(X, y, alphas=ALPHAS)
+    return lambda: log_loss(X @ path.coef[-1] + path.intercept[-1], y)
+
+
+def path_glum(X: np.ndarray, y: np.ndarray) -> Quality:
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family="binomial", alpha=ALPHAS, alpha_search=True, l1_ratio=1, gradient_tol=PEER_TOL
+    ).fit(X, y)
+    return lambda: log_loss(X @ model.coef_path_[-1] + model.intercept_path_[-1], y)
+
+
+def log_loss(link: np.ndarray, y: np.ndarray) -> float:
+    return float(np.logaddexp(0, (1 - 2 * y) * link).mean())
+
+
+def training_loss(model, X, y: np.ndarray) -> Quality:
+    return lambda: float(-np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean())
+
+
+def ridge_jaxcart(X, y: np.ndarray) -> Quality:
+    """A slight penalty, since rare levels separate the classes of real tables."""
+    import jaxcart as jc
+
+    model = jc.LogisticRegression(alpha=1e-6, l1_ratio=0, missing="impute")
+    return training_loss(model.fit(X, y), X, y)
+
+
+def ridge_sklearn(X, y: np.ndarray, *, solver: str) -> Quality:
+    from sklearn.linear_model import LogisticRegression
+
+    X = with_dummies(X)
+    model = LogisticRegression(C=1e6 / len(y), solver=solver, tol=PEER_TOL, max_iter=10_000)
+    return training_loss(model.fit(X, y), X, y)
+
+
+def least_squares_jaxcart(X: np.ndarray, y: np.ndarray) -> Quality:
+    import jaxcart as jc
+
+    return functools.partial(jc.LinearRegression().fit(X, y).score, X, y)
+
+
+def least_squares_sklearn(X: np.ndarray, y: np.ndarray) -> Quality:
+    from sklearn.linear_model import LinearRegression
+
+    return functools.partial(LinearRegression().fit(X, y).score, X, y)
+
+
+def logit_jaxcart(X: np.ndarray, y: np.ndarray):
+    import jaxcart as jc
+
+    return jc.LogisticRegression().fit(X, y)
+
+
+def logit_sklearn(X: np.ndarray, y: np.ndarray):
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(C=np.inf).fit(X, y)
+
+
+def by_solver(fit: Callable, *solvers: str) -> dict[str, Contender]:
+    return {f"scikit-learn {name}": functools.partial(fit, solver=name) for name in solvers}
+
+
+SMOOTH_SOLVERS = "lbfgs", "newton-cholesky", "newton-cg"
+LOGISTIC_FIT = {"jaxcart": fit_jaxcart, **by_solver(fit_sklearn, *SMOOTH_SOLVERS), "glum": fit_glum}
+RIDGE_FIT = {"jaxcart": ridge_jaxcart, **by_solver(ridge_sklearn, *SMOOTH_SOLVERS)}
+LEAST_SQUARES = {"jaxcart": least_squares_jaxcart, "scikit-learn": least_squares_sklearn}
+# liblinear is left out: it takes minutes.
+LASSO_SEARCH = {
     "jaxcart": lasso_jaxcart,
-    **{
-        f"scikit-learn {solver}": functools.partial(lasso_sklearn, solver=solver)
-        for solver in ("liblinear", "saga")
-    },
+    "glmnet": functools.partial(ask_glmnet, job="search"),
     "glum": lasso_glum,
+    **by_solver(lasso_sklearn, "saga"),
+}
+LASSO_PATH = {
+    "jaxcart": path_jaxcart,
+    "glmnet": functools.partial(ask_glmnet, job="path"),
+    "glum": path_glum,
 }

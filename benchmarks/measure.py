@@ -8,7 +8,7 @@ import time
 
 from benchmarks.jobs import JOBS
 
-_WARM_SECONDS = 4  # Warm runs go on until about then, within the counts below.
+_WARM_SECONDS = 3  # Warm runs go on until about then, within the counts below.
 _LONG_SECONDS = 12  # After a longer first run, one warm run is enough.
 _WARM_RUNS = range(3, 16)
 
@@ -34,9 +34,10 @@ def peak_memory():
 def measure(job, name, rows, device_data, launched):
     startup = time.time() - launched
     table = job.table(rows)
-    prepared = [job.setup[name](*table)] if job.setup else []
+    prepared = [job.setup[name](*table)] if name in job.setup else []
     if device_data:
-        table = [to_device(name.split()[0], array) for array in table]
+        package = name.split()[0]
+        table = [part if hasattr(part, "columns") else to_device(package, part) for part in table]
 
     def run():
         wall, cpu = time.perf_counter(), time.process_time()
@@ -58,7 +59,7 @@ def measure(job, name, rows, device_data, launched):
         "warm": statistics.median(walls),
         "cores": sum(cpus) / sum(walls),
         "peak": peak,
-        "quality": quality(),
+        "quality": float(quality()),
     }
 
 

@@ -11,6 +11,7 @@ import os
 
 import numpy as np
 
+from benchmarks.tables import with_categories, with_codes
 from benchmarks.workload import make_classification, make_regression
 
 DEPTH, N_FOLDS, MIN_LEAF, RATE = 10, 10, 7, 1e-6
@@ -58,24 +59,27 @@ def sklearn_tree(y, **options):
     return kind(min_samples_split=20, min_samples_leaf=MIN_LEAF, random_state=0, **options)
 
 
-def tune_jaxcart(X, y):
+def tune_jaxcart(X, y, weight=None):
     import jaxcart as jc
 
     search = jc.GridSearchCV(cart(y, max_depth=DEPTH), {"cp": CPS}, cv=N_FOLDS)
-    return fitted_quality(search.fit(X, y), X, y)
+    return fitted_quality(search.fit(X, y, sample_weight=weight), X, y)
 
 
-def fit_jaxcart(X, y, depth=DEPTH, **options):
-    return fitted_quality(cart(y, max_depth=depth, cp=None, **options).fit(X, y), X, y)
+def fit_jaxcart(X, y, max_depth=DEPTH, **options):
+    return fitted_quality(cart(y, max_depth=max_depth, cp=None, **options).fit(X, y), X, y)
 
 
-def fit_sklearn(X, y, depth=DEPTH):
-    return fitted_quality(sklearn_tree(y, max_depth=depth).fit(X, y), X, y)
+def fit_sklearn(X, y, max_depth=DEPTH):
+    X = with_codes(X)
+    return fitted_quality(sklearn_tree(y, max_depth=max_depth).fit(X, y), X, y)
 
 
 def folds_sklearn(X, y):
     """Only the 11 fits, on all cores."""
     from joblib import Parallel, delayed
+
+    X = with_codes(X)
 
     def fit(fold):
         rows = np.arange(len(y)) % N_FOLDS != fold
@@ -85,7 +89,25 @@ def folds_sklearn(X, y):
     return fitted_quality(models[-1], X, y)
 
 
-def boost_xgboost(X, y, rounds):
+def xval_jaxcart(X, y):
+    return fitted_quality(cart(y, max_depth=DEPTH, cp=0, xval=N_FOLDS).fit(X, y), X, y)
+
+
+def leave_one_out_jaxcart(X, y):
+    from sklearn.model_selection import LeaveOneOut
+
+    import jaxcart as jc
+
+    return jc.cross_validate(cart(y, cp=None), X, y, cv=LeaveOneOut())["test_score"].mean
+
+
+def leave_one_out_sklearn(X, y):
+    from sklearn.model_selection import LeaveOneOut, cross_val_score
+
+    return cross_val_score(sklearn_tree(y), X, y, cv=LeaveOneOut(), n_jobs=-1).mean
+
+
+def boost_xgboost(X, y, weight=None, *, rounds):
     import xgboost
 
     settings = {
@@ -95,15 +117,17 @@ def boost_xgboost(X, y, rounds):
         "base_score": 0,
         "eta": RATE,
     }
+    X = with_categories(X)
     if on_gpu():
         import cupy
 
-        X, y, settings["device"] = cupy.asarray(X), cupy.asarray(y), "cuda"
-    booster = xgboost.train(settings, xgboost.QuantileDMatrix(X, y), rounds)
+        X, settings["device"] = X if hasattr(X, "columns") else cupy.asarray(X), "cuda"
+    table = xgboost.QuantileDMatrix(X, y, weight=weight, enable_categorical=True)
+    booster = xgboost.train(settings, table, rounds)
     return lambda: quality(booster[:1].inplace_predict(X) / RATE, y)
 
 
-def boost_lightgbm(X, y, rounds, layout):
+def boost_lightgbm(X, y, weight=None, *, rounds, layout):
     import lightgbm
 
     settings = {
@@ -115,7 +139,8 @@ def boost_lightgbm(X, y, rounds, layout):
         "verbose": -1,
         f"force_{layout}_wise": True,
     }
-    booster = lightgbm.train(settings, lightgbm.Dataset(X, y), rounds)
+    X = with_categories(X)
+    booster = lightgbm.train(settings, lightgbm.Dataset(X, y, weight=weight), rounds)
     return lambda: quality(booster.predict(X, num_iteration=1) / RATE, y)
 
 
@@ -134,26 +159,36 @@ def titanic_sklearn(X, y):
     return fitted_quality(search.fit(X, y), X, y)
 
 
-def forest_jaxcart(X, y, n_estimators=100):
+def forest_jaxcart(X, y, n_estimators=100, **options):
     import jaxcart as jc
 
     kind = jc.RandomForestClassifier if is_classification(y) else jc.RandomForestRegressor
-    return kind(n_estimators=n_estimators).fit(X, y)
+    return kind(n_estimators=n_estimators, **options).fit(X, y)
 
 
-def forest_sklearn(X, y, n_estimators=100):
-    from sklearn import ensemble
+def forest_sklearn(X, y, n_estimators=100, **options):
+    from sklearn import ensemble, pipeline, preprocessing
 
-    options = {"max_features": "sqrt", "n_jobs": -1, "random_state": 0}
+    options |= {"max_features": "sqrt", "n_jobs": -1, "random_state": 0}
     if is_classification(y):
-        return ensemble.RandomForestClassifier(n_estimators, **options).fit(X, y)
-    return ensemble.RandomForestRegressor(n_estimators, min_samples_split=6, **options).fit(X, y)
+        forest = ensemble.RandomForestClassifier(n_estimators, **options)
+    else:
+        forest = ensemble.RandomForestRegressor(n_estimators, min_samples_split=6, **options)
+    if hasattr(X, "columns"):
+        forest = pipeline.make_pipeline(preprocessing.FunctionTransformer(with_codes), forest)
+    return forest.fit(X, y)
 
 
-def grow_forest(X, y, fit, n_estimators=100):
-    model = fit(X, y, n_estimators)
+def grow_forest(X, y, fit, **options):
+    """Scored on new rows of the synthetic table."""
+    model = fit(X, y, **options)
     make = make_classification if is_classification(y) else make_regression
     return lambda: fitted_quality(model, *make(20_000, X.shape[1], seed=1))()
+
+
+def grow_forest_out_of_bag(X, y, fit, **options):
+    model = fit(X, y, oob_score=True, **options)
+    return lambda: getattr(model, "steps", [("", model)])[-1][1].oob_score_
 
 
 def tree_to_predict(X, y, make):
@@ -170,3 +205,8 @@ def predict(model, X, y):
     prediction = model.predict(X)
     getattr(prediction, "block_until_ready", bool)()
     return lambda: quality(prediction, y)
+
+
+def predict_one_row(model, X, y):
+    predict(model, X[:1], y[:1])
+    return fitted_quality(model, X, y)
