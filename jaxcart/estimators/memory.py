@@ -6,9 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxcart.estimators.shards import Shards
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ALIGNMENT = 64
 
 
 @functools.cache
@@ -33,3 +36,10 @@ def require_memory(needed: float, available: float, what: str, remedy: str) -> N
             f"{what} would take about {needed / 1e9:.3g} GB, but there are {available / 1e9:.3g} "
             f"GB of memory. {remedy}"
         )
+
+
+def shareable_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A host array that a CPU device uses in place. Pages that are never touched take no memory."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:n_bytes].view(dtype).reshape(shape)

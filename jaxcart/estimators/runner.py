@@ -9,16 +9,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxcart.core import native
 from jaxcart.core.compiling import bounded_jit
 
 Result = TypeVar("Result")
 
 _OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {},
     "small": {"xla_backend_optimization_level": 1},
     "gpu": {"xla_gpu_autotune_level": 0},  # Trying variants of each kernel doubles the first fit.
 }
 if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.
     _OPTIONS["small"]["xla_cpu_use_fusion_emitters"] = False
+_OPTIONS |= {f"native {name}": _OPTIONS[name] | native.OPTIONS for name in ("cpu", "small")}
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,29 @@ class Runner:
     def on_cpu(self) -> bool:
         return self.device.platform == "cpu"
 
+    @property
+    def is_native(self) -> bool:
+        """Whether scalar loops are fast, see `core.native`."""
+        return self.on_cpu and self.mesh is None
+
+    @property
+    def style(self) -> native.Style:
+        """For the functions that are called `natively`."""
+        return "serial" if self.is_native else "tiled" if self.on_cpu else "wide"
+
+    @property
+    def _target(self) -> str:
+        return "small" if self.is_small and self.on_cpu else self.device.platform
+
+    def natively(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
+        """If `is_native`, as one kernel."""
+        if not self.is_native:
+            return self(function, *arguments, **static)
+        program = _jit(native.as_one_kernel(function), tuple(static), f"native {self._target}")
+        return program(*arguments, **static)[0]
+
     def __call__(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
-        target = "small" if self.is_small and self.on_cpu else self.device.platform
+        target = self._target
         if self.mesh is None or not any(map(self._spec, jax.tree.leaves(arguments))):
             return _jit(function, tuple(static), target)(*arguments, **static)
         leaves, structure = jax.tree.flatten(arguments)

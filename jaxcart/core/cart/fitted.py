@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float, Int32
 from jaxcart.core.arrays import pytree, require_x64, static
 from jaxcart.core.cart.bins import Columns, as_array, in_whole_tiles
 from jaxcart.core.cart.inputs import check_scalars
+from jaxcart.core.native import Style
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.routing import route, routes_of
+from jaxcart.core.trees.routing import links_of, route, routes_of
 from jaxcart.core.trees.tree import LEAF, Trees, surrogate_shares
 
 
@@ -97,8 +98,8 @@ def descend(tree: Tree, X: jax.Array, roots: jax.Array) -> jax.Array:
     rows = in_whole_tiles(tree.columns.read(X))
     if roots.shape[1] > 1:
         roots = in_whole_tiles(roots.T).T
-    on_cpu = tree.columns.platform == "cpu"
-    return route(routes_of(tree.pool), rows, roots, on_cpu=on_cpu)[:, : len(X)]
+    style: Style = "tiled" if tree.columns.platform == "cpu" else "wide"
+    return route(links_of(routes_of(tree.pool)), rows, roots, style=style)[:, : len(X)]
 
 
 def _over_mapped_axes(function: Any, tree: Tree, *others: Any, in_axes: int | None = None) -> Any:

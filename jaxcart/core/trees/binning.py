@@ -28,12 +28,16 @@ class Binned:
     # The levels that a rule on each feature must place to route every row; too many if it has gaps.
     levels_needed: Integer[AnyArray, " features"]
     layout: Layout = static()
+    # A CPU's second copy of the codes. It can keep one column in its cache, but not all rows.
+    by_column: Integer[AnyArray, "columns rows"] | None = None
 
     def may_fail(self, rules: Rules) -> jax.Array:
         """Whether each rule leaves some row of the table without a side."""
         return lax.population_count(rules.levels).sum(-1) < take(self.levels_needed, rules.feature)
 
     def codes(self, rows: jax.Array, column: jax.Array) -> jax.Array:
+        if self.by_column is not None:
+            return take(self.by_column, column, rows).astype(jnp.int32)
         return self.layout.unpack(take(self.words, rows, self.layout.word_of(column)), column)
 
     def threshold(self, column: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
@@ -104,14 +108,27 @@ def flatten_edges(edges: Float[AnyArray, "features bins"], layout: Layout) -> An
     return xp.concatenate(parts)
 
 
+def count_bins(edges: Float[AnyArray, " cells"], layout: Layout) -> jax.Array:
+    """For each column, how many of its bins are not padding."""
+    sizes = [len(group.features) for group in layout.groups]
+    groups = jnp.split(~jnp.isnan(edges), layout.offsets[np.cumsum(sizes)[:-1]])
+    by_column = (cells.reshape(size, -1) for cells, size in zip(groups, sizes, strict=True))
+    return jnp.concatenate([cells.sum(1, dtype=jnp.int32) for cells in by_column])
+
+
 @pytree
 class Extremes:
     """What binning some rows has seen."""
 
-    highest: Integer[Array, " cells"]  # As order-preserving integers, see `_to_key`.
+    highest: Integer[Array, " cells"]  # As order-preserving integers, see `to_key`.
     any_below: Bool[Array, " columns"]  # Whether a value lies below the first edge.
     any_missing: Bool[Array, " columns"]
     any_empty_row: Bool[Array, ""]
+
+    @staticmethod
+    def none(n_cells: int, n_columns: int, dtype: Any) -> "Extremes":
+        keys, nowhere = jnp.iinfo(f"int{8 * dtype.itemsize}"), jnp.zeros(n_columns, bool)
+        return Extremes(jnp.full(n_cells, keys.min, keys.dtype), nowhere, nowhere, jnp.array(False))
 
     def merge(self, other: "Extremes") -> "Extremes":
         return jax.tree.map(namespace(self.highest).maximum, self, other)
@@ -162,19 +179,16 @@ def assign_bins(
         is_below = values < take(edges, first_cells + layout.has_missing)
         counted_cell = jnp.where(counted & ~missing, copy + cell, NOWHERE)
         seen = Extremes(
-            seen.highest.at[counted_cell].max(_to_key(values), **DROP),
+            seen.highest.at[counted_cell].max(to_key(values), **DROP),
             seen.any_below | (counted & is_below).any(0),
             seen.any_missing | (counted & missing).any(0),
             seen.any_empty_row | (layout.has_missing and (counted[:, 0] & missing.all(1)).any()),
         )
-        return seen, _pack(cell - first_cells, layout)
+        return seen, pack(cell - first_cells, layout)
 
-    keys, nowhere = jnp.iinfo(f"int{8 * X.dtype.itemsize}"), jnp.zeros(n_features, bool)
     seen, words = lax.scan(
         bin_tile,
-        Extremes(
-            jnp.full(copies * n_cells, keys.min, keys.dtype), nowhere, nowhere, jnp.array(False)
-        ),
+        Extremes.none(copies * n_cells, n_features, X.dtype),
         (X.reshape(-1, tile, n_features), counted.reshape(-1, tile)),
     )
     return words.reshape(n_rows, -1), replace(seen, highest=seen.highest.reshape(copies, -1).max(0))
@@ -187,21 +201,26 @@ def _search(values: jax.Array, edges: AnyArray, layout: Layout, *, unroll: bool)
     first, last = (jnp.broadcast_to(end, values.shape).ravel() for end in ends)
     flat = values.ravel()
 
-    def halve(step: jax.Array, cell: jax.Array) -> jax.Array:
-        probe = jnp.minimum(cell + ((1 << n_steps - 1) >> step).astype(jnp.int32), last)
-        return jnp.where(flat >= take(edges, probe), probe, cell)
+    def step(number: jax.Array, cell: jax.Array) -> jax.Array:
+        return halve(flat, edges, cell, n_steps - 1 - number, last)
 
-    return lax.fori_loop(0, n_steps, halve, first, unroll=unroll).reshape(values.shape)
+    return lax.fori_loop(0, n_steps, step, first, unroll=unroll).reshape(values.shape)
 
 
-def _pack(codes: jax.Array, layout: Layout) -> jax.Array:
+def halve(values: jax.Array, edges: AnyArray, cell: jax.Array, power: Any, last: Any) -> jax.Array:
+    """Move each value on by ``2 ** power`` cells, but not past `last`, if it lies that far."""
+    probe = jnp.minimum(cell + jnp.int32(1 << power), last)
+    return jnp.where(values >= take(edges, probe), probe, cell)
+
+
+def pack(codes: jax.Array, layout: Layout) -> jax.Array:
     per_word = layout.codes_per_word
     spare = layout.n_words * per_word - codes.shape[1]
     codes = jnp.pad(codes.astype(jnp.uint32), ((0, 0), (0, spare)))
     return sum((codes[:, k::per_word] << (k * layout.bits) for k in range(per_word)), jnp.uint32(0))
 
 
-def _to_key(values: jax.Array) -> jax.Array:
+def to_key(values: jax.Array) -> jax.Array:
     """Integers that order as the floats do, since only integer maxima are native on a GPU."""
     return _flip(jnp.where(values == 0, 0, values).view(f"int{8 * values.dtype.itemsize}"))
 

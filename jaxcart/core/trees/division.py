@@ -5,7 +5,7 @@ in the other: left rows from the front and right rows from the back. Rows that t
 cannot route wait at the same places in a third part, and then close the gap.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ class Division:
     left: Spans
     right: Spans
     unrouted: Spans
+    late: tuple[Spans, Spans] | None = None  # The parts of both sides that were unrouted.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,13 @@ class Divider:
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:
             return fallback_side(surrogates, majority, slot, self._reader(surrogates, rows), rows)
 
-        return self._extend(division, division.unrouted, side_of, keep_unrouted=False)
+        whole = self._extend(division, division.unrouted, side_of, keep_unrouted=False)
+        left, right = division.left, division.right
+        late = (
+            Spans(left.start + left.size, whole.left.size - left.size),
+            Spans(whole.right.start, whole.right.size - right.size),
+        )
+        return replace(whole, late=late)
 
     def _extend(
         self, division: Division, spans: Spans, side_of: SideOf, *, keep_unrouted: bool

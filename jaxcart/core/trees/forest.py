@@ -6,12 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree
+from jaxcart.core.native import Style
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.lanes import mix
-from jaxcart.core.trees.routing import Routes, route, routes_of
+from jaxcart.core.trees.routing import Links, Routes, route, routes_of
 from jaxcart.core.trees.tree import LEAF, Trees
 
 
@@ -57,14 +59,21 @@ def tree_by_tree(trees: Trees) -> tuple[Grove, Any, Any]:
 
 
 def sum_values(
-    grove: Grove,
+    links: Links,
+    values: Float[AnyArray, "leaves outputs"],
     roots: Int32[AnyArray, " trees"],
-    counts: Float[AnyArray, " trees"],
     X: Float[AnyArray, "rows features"],
     *,
-    on_cpu: bool,
+    style: Style,
 ) -> Float[Array, "rows outputs"]:
-    """The sum over some trees of the values of each row's leaves."""
-    nodes = route(grove.routes, X, roots[:, None], on_cpu=on_cpu)
-    values = take(grove.values, take(grove.leaf, nodes))
-    return (values * jnp.asarray(counts)[:, None, None]).sum(0)
+    """The sum over some trees of the values of each row's leaves.
+
+    In place of a feature, a leaf's links hold the complement of its row of `values`.
+    """
+
+    def add(total: jax.Array, roots: jax.Array) -> tuple[jax.Array, None]:
+        nodes = route(links, X, roots[:, None], style=style)
+        return total + take(values, ~take(links.table, nodes, 0)).sum(0), None
+
+    at_once = jnp.reshape(roots, (1, -1) if style == "wide" else (-1, 1))
+    return lax.scan(add, jnp.zeros((len(X), values.shape[1])), at_once)[0]

@@ -1,4 +1,4 @@
-"""The queue of nodes that wait to be searched, and the histograms kept for them."""
+"""The queue of nodes that wait to be searched, and the tickets for their parents' histograms."""
 
 from dataclasses import replace
 
@@ -7,14 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.arrays import AnyArray, pytree, static
 from jaxcart.core.trees.indexing import (
     NOWHERE,
     count_before,
     put_each,
-    select,
-    subtract,
-    take,
     take_each,
 )
 from jaxcart.core.trees.spans import Spans
@@ -34,8 +31,9 @@ class Waiting:
     spans: Spans
     sums: Sums  # [nodes, classes]
     budget: Float[Array, " nodes"]  # The most that all splits below could lower the risk by.
-    # A node with a ticket for its parent's histogram subtracts that of its sibling from it.
+    # With a ticket for its parent's histogram, the larger child subtracts its sibling's from it.
     ticket: Int32[Array, " nodes"]
+    is_larger: Bool[Array, " nodes"]
     sibling: Int32[Array, " nodes"]
     sibling_spans: Spans
 
@@ -47,12 +45,12 @@ class Queue:
     ring: Waiting
     head: Int32[Array, ""]
     tail: Int32[Array, ""]
+    serial: bool = static()
 
     def push(self, nodes: Waiting, wanted: Bool[Array, " nodes"]) -> "Queue":
         place = jnp.where(wanted, (self.tail + count_before(wanted)) % len(self.ring.node), NOWHERE)
-        return Queue(
-            put_each(self.ring, place, nodes), self.head, self.tail + wanted.sum(dtype=jnp.int32)
-        )
+        ring = put_each(self.ring, place, nodes, serial=self.serial)
+        return replace(self, ring=ring, tail=self.tail + wanted.sum(dtype=jnp.int32))
 
     def pop(self, count: int) -> tuple["Queue", Waiting, Bool[Array, " nodes"]]:
         """The next `count` nodes, and which are real. The others have no rows."""
@@ -65,33 +63,26 @@ class Queue:
 
 
 @pytree
-class KeptTables:
-    """A ring of parents' histograms. Tickets are redeemed in the order they were issued."""
+class Tickets:
+    """For the places in a ring of parents' histograms. They are redeemed in the order of issue."""
 
-    ring: Sums
     issued: Int32[Array, ""]
-    redeemed: Int32[Array, ""]
+    redeemed: Int32[Array, ""]  # Those before this one; it may still have a second holder.
+    size: int = static()
 
-    def to_count(self, block: Waiting, real: jax.Array) -> tuple[Spans, jax.Array]:
-        """The rows to count in each slot, and the slot whose count each node then uses."""
-        slot = lax.iota(jnp.int32, len(block.node))
-        subtracts = block.ticket != NO_TICKET
-        beside = jnp.clip(slot + block.sibling - block.node, 0, len(slot) - 1)
-        is_beside = (take(block.node, beside) == block.sibling) & take(real, beside)
-        shares = subtracts & is_beside
-        return select(subtracts, block.sibling_spans, block.spans).only(~shares), jnp.where(
-            shares, beside, slot
-        )
+    @staticmethod
+    def none(size: int) -> "Tickets":
+        return Tickets(jnp.int32(0), jnp.int32(0), size)
 
-    def redeem(self, block: Waiting, counted: Sums) -> tuple["KeptTables", Sums]:
-        parents = take_each(self.ring, jnp.maximum(block.ticket, 0) % len(self.ring[0]))
-        tables = select(block.ticket != NO_TICKET, subtract(parents, counted), counted)
-        return replace(self, redeemed=jnp.maximum(self.redeemed, block.ticket.max() + 1)), tables
+    def place(self, ticket: jax.Array) -> jax.Array:
+        return jnp.maximum(ticket, 0) % self.size
 
-    def keep(self, tables: Sums, wanted: jax.Array) -> tuple["KeptTables", jax.Array]:
-        """Keep as many of the `wanted` tables as fit, and return their tickets."""
-        size, ticket = len(self.ring[0]), self.issued + count_before(wanted)
-        fits = wanted & (ticket - self.redeemed < size)
-        ring = put_each(self.ring, jnp.where(fits, ticket % size, NOWHERE), tables)
-        kept = KeptTables(ring, self.issued + fits.sum(dtype=jnp.int32), self.redeemed)
-        return kept, jnp.where(fits, ticket, NO_TICKET)
+    def redeem(self, tickets: jax.Array) -> "Tickets":
+        return replace(self, redeemed=jnp.maximum(self.redeemed, tickets.max()))
+
+    def issue(self, wanted: jax.Array) -> tuple["Tickets", jax.Array]:
+        """As many as there is room for."""
+        ticket = self.issued + count_before(wanted)
+        fits = wanted & (ticket - self.redeemed < self.size)
+        issued = self.issued + fits.sum(dtype=jnp.int32)
+        return replace(self, issued=issued), jnp.where(fits, ticket, NO_TICKET)

@@ -14,10 +14,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
 from jaxcart.core.arrays import AnyArray, pytree, require_x64, static
+from jaxcart.core.native import apart
 from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.division import Divider, Division
-from jaxcart.core.trees.frontier import NO_TICKET, KeptTables, Queue, Waiting
-from jaxcart.core.trees.histogram import histogram
+from jaxcart.core.trees.frontier import NO_TICKET, Queue, Waiting
 from jaxcart.core.trees.indexing import (
     NOWHERE,
     count_before,
@@ -27,15 +27,16 @@ from jaxcart.core.trees.indexing import (
     take,
     take_each,
 )
-from jaxcart.core.trees.lanes import Features, best_rules, choose_features, first_best, mix
+from jaxcart.core.trees.lanes import best_rules, choose_features, first_best, mix
 from jaxcart.core.trees.layout import max_enumerated_levels
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
 from jaxcart.core.trees.schedule import PAGE, Schedule
-from jaxcart.core.trees.spans import Spans, halves, join, sum_spans, zero_sums
+from jaxcart.core.trees.spans import Spans, halves, join, sum_spans
 from jaxcart.core.trees.splits import Candidates, SplitSearch
 from jaxcart.core.trees.surrogates import Divided, SurrogateFinder
-from jaxcart.core.trees.target import Stats, Sums, Target
+from jaxcart.core.trees.tables import BlockStore, NodeStore, Source, Store, Tables
+from jaxcart.core.trees.target import Stats, Sums, Target, sum_classes
 from jaxcart.core.trees.tree import LEAF, Nodes, Splits, Trees
 
 
@@ -85,7 +86,7 @@ def least_sizes(min_split: Any, min_leaf: Any) -> tuple[Any, Any]:
 class State:
     trees: Trees
     queue: Queue
-    kept: KeptTables | None
+    store: Store
     listed: Int32[Array, " entries"]
     is_complete: Bool[Array, ""]
 
@@ -108,9 +109,10 @@ def grow(
     """Grow a tree on each sample. Also return whether they all fit in `schedule.max_splits`."""
     require_x64()
     grower = Grower(binned, target, objective, controls, schedule, samples.rows.size)
-    state = grower.plant(samples, root_sums)
     state = lax.while_loop(
-        lambda s: s.is_complete & (s.queue.head < s.queue.tail), grower.step, state
+        lambda s: s.is_complete & (s.queue.head < s.queue.tail),
+        grower.step,
+        grower.plant(samples, root_sums),
     )
     return state.trees, state.is_complete
 
@@ -128,13 +130,28 @@ class Grower:
     def divider(self) -> Divider:
         return Divider(self.binned, self.schedule, self.n_entries)
 
+    def _source(self, quantities: int) -> Source:
+        return Source(
+            self.binned, self.target.first(quantities), self.schedule, self.controls.draws
+        )
+
     def plant(self, samples: Samples, sums: Sums) -> State:
         controls, n_roots, n_splits = self.controls, len(samples.size), self.schedule.max_splits
         number, spans = lax.iota(jnp.int32, n_roots), samples.spans
         zero, no_ticket = jnp.zeros_like(number), jnp.full_like(number, NO_TICKET)
         unlimited = jnp.full(n_roots, jnp.inf)
         roots = Waiting(
-            number, number, zero, controls.seed, spans, sums, unlimited, no_ticket, zero, spans
+            number,
+            number,
+            zero,
+            controls.seed,
+            spans,
+            sums,
+            unlimited,
+            no_ticket,
+            zero > 0,
+            zero,
+            spans,
         )
         roots, is_open = self._open(roots)
 
@@ -155,40 +172,42 @@ class Grower:
         nodes = padded(self._describe(roots), n_roots + 2 * n_splits)
         trees = Trees(nodes, splits, jnp.int32(0), n_roots, controls.use_surrogate > 0)
         ring = jax.tree.map(lambda a: jnp.zeros((n_roots + n_splits, *a.shape[1:]), a.dtype), roots)
-        queue = Queue(ring, jnp.int32(0), jnp.int32(0)).push(roots, is_open)
-        kept = None
-        if size := self.schedule.kept_tables:
-            shape = size, self.target.encoding.n_classes, int(self.binned.layout.offsets[-1])
-            kept = KeptTables(zero_sums(self.target.first(2), *shape), jnp.int32(0), jnp.int32(0))
-        return State(trees, queue, kept, self.divider.make_room(samples.rows), jnp.array(True))
+        queue = Queue(ring, jnp.int32(0), jnp.int32(0), self.schedule.is_serial).push(
+            roots, is_open
+        )
+        n_parts = (1 + self.binned.layout.has_missing) * (controls.max_surrogates > 0)
+        store = (NodeStore if self.schedule.is_serial else BlockStore).empty(
+            self._source(2), n_parts
+        )
+        return State(trees, queue, store, self.divider.make_room(samples.rows), jnp.array(True))
 
     def step(self, state: State) -> State:
-        queue, block, real = state.queue.pop(self.schedule.block)
-        features = choose_features(self.binned, self.controls.draws, block.key)
-        kept, tables = self._histograms(state, block, real, features)
+        controls, schedule = self.controls, self.schedule
+        # Apart, so that the queue is read before it is written, and so not copied.
+        pop = partial(state.queue.pop, schedule.block)
+        queue, block, real = apart(pop) if schedule.is_serial else pop()
+        features = choose_features(self.binned, controls.draws, block.key, schedule)
+        store, tables = state.store.count(self._source(2), state.listed, block, real, features)
 
-        objective = self.objective.of(block.root[:, None])
         search = SplitSearch(
-            objective,
+            self.objective.of(block.root[:, None]),
             self.target.encoding,
-            self.controls.min_leaf,
-            max_enumerated_levels(self.controls.draws),
-            self.schedule,
+            controls.min_leaf,
+            max_enumerated_levels(controls.draws),
         )
         candidates = search.run(features, tables)
         gain, lane = first_best(candidates.rules.score.T)
         best = take_each(candidates, lax.iota(jnp.int32, len(lane)), lane)
         has_gain = real & (gain > 0)
         number = state.trees.n_splits + count_before(has_gain)
-        is_split = has_gain & (number < self.schedule.max_splits)
-        block = replace(block, spans=block.spans.only(is_split))
+        is_split = has_gain & (number < schedule.max_splits)
 
-        division, majority, surrogates = self._divide(
-            state.listed, block, best, lane, is_split, tables
+        store, division, majority, surrogates = self._divide(
+            replace(state, store=store), block, best, lane, is_split, tables
         )
         left, right = self._children(block, best, division, state.trees.left_child(number))
-        stats = (self._stats(nodes) for nodes in (block, left, right))
-        competitors = best_rules(candidates.rules, lane, self.controls.max_competitors)
+        stats = (self._stats(nodes.sums) for nodes in (block, left, right))
+        competitors = best_rules(candidates.rules, lane, controls.max_competitors, schedule)
         splits = Splits(
             block.node,
             self.objective.of(block.root).risk_drop(*stats),
@@ -199,91 +218,103 @@ class Grower:
         )
         children, is_open = self._open(_interleave(left, right))
         is_open &= jnp.repeat(is_split, 2)
-        if kept is not None:
-            kept, children = self._keep_tables(kept, tables, children, is_open)
+        if schedule.kept_tables:
+            store, children = self._keep_tables(store, tables, children, is_open)
 
-        trees = _record(state.trees, splits, self._describe(children), number, is_split)
+        trees = _record(state.trees, splits, self._describe(children), number, is_split, schedule)
         all_fit = (is_split == has_gain).all()
-        return State(trees, queue.push(children, is_open), kept, division.listed, all_fit)
-
-    def _histograms(
-        self, state: State, block: Waiting, real: jax.Array, features: Features
-    ) -> tuple[KeptTables | None, Sums]:
-        count = partial(histogram, self.binned, self.target.first(2), state.listed)
-        if state.kept is None:
-            return None, count(block.spans, self.schedule, features.drawn, features.draws)
-        spans, source = state.kept.to_count(block, real)
-        return state.kept.redeem(block, take_each(count(spans, self.schedule), source))
+        return State(trees, queue.push(children, is_open), store, division.listed, all_fit)
 
     def _divide(
         self,
-        listed: jax.Array,
+        state: State,
         block: Waiting,
         best: Candidates,
         lane: jax.Array,
         is_split: jax.Array,
-        tables: Sums,
-    ) -> tuple[Division, jax.Array, Rules]:
+        tables: Tables,
+    ) -> tuple[Store, Division, jax.Array, Rules]:
         """Send each row to a child; also return the majority sides and the surrogates."""
-        controls = self.controls
-        majority = jnp.where(best.left_weight * (1 + TIE) >= best.right_weight, LEFT, RIGHT)
+        controls, store, objective = self.controls, state.store, self.objective.of(block.root)
+        left, right = (
+            sum_classes(objective.weights(self._stats(sums))) for sums in (best.left, best.right)
+        )
+        majority = jnp.where(left * (1 + TIE) >= right, LEFT, RIGHT)
         majority = jnp.where(controls.use_surrogate == 2, majority, NO_SIDE).astype(jnp.int8)
-        division = self.divider.by_primary(listed, block.spans, best.rules)
+        wanted = take(controls.all_surrogates, block.root) | self.binned.may_fail(best.rules)
+        # Leaves need no lists of their rows, if the histogram says all that there is to record.
+        is_needed = (
+            wanted | (block.depth + 1 < controls.max_depth) | (len(best.left) < len(block.sums))
+        )
+        spans = block.spans.only(is_split & is_needed)
+        division = self.divider.by_primary(state.listed, spans, best.rules)
         surrogates = empty_rules(
             (len(lane), controls.max_surrogates), self.binned.layout.level_words
         )
         if controls.max_surrogates:
-            wanted = take(controls.all_surrogates, block.root) | self.binned.may_fail(best.rules)
-            wanted &= is_split
             finder = SurrogateFinder(
-                self.binned,
-                self.target.first(1),
-                self.objective,
-                controls.surrogates_ignore_missing,
-                self.schedule,
+                self._source(1), self.objective, controls.surrogates_ignore_missing
             )
-            nodes = Divided(
-                block.root, best, lane, division.left, division.right, division.unrouted, tables
+            sides = division.left, division.right, division.unrouted
+            nodes = Divided(block.root, block.sums, best, (left, right), lane, *sides, tables)
+            store, surrogates = finder.find(
+                nodes, wanted & is_split, division.listed, store, surrogates
             )
-            surrogates = finder.find(nodes, wanted, division.listed, surrogates)
         if self.binned.layout.has_missing and controls.use_surrogate:
             division = self.divider.by_fallback(division, surrogates, majority)
-        return division, majority, surrogates
+        return store, division, majority, surrogates
 
     def _children(
         self, block: Waiting, best: Candidates, division: Division, left_node: jax.Array
     ) -> tuple[Waiting, Waiting]:
-        spans = division.left, division.right
-        if self.binned.layout.has_missing:
-            left, right = halves(
-                sum_spans(self.target, division.listed, join(*spans), self.schedule)
-            )
-        else:
-            smaller = sum_spans(
-                self.target, division.listed, select(best.left_is_smaller, *spans), self.schedule
-            )
-            left = select(best.left_is_smaller, smaller, subtract(block.sums, smaller))
-            right = subtract(block.sums, left)
+        spans, sums = (division.left, division.right), self._sum_sides(block, best, division)
+        right_is_larger = sums[1][0].sum(-1) >= sums[0][0].sum(-1)
 
-        def child(side: int, sums: Sums) -> Waiting:
+        def child(side: int) -> Waiting:
             return Waiting(
                 node=left_node + side,
                 root=block.root,
                 depth=block.depth + 1,
                 key=mix(block.key + (side + 1) * 0x3C6EF372),
                 spans=spans[side],
-                sums=sums,
+                sums=sums[side],
                 budget=block.budget - take(self.controls.alpha, block.root),
                 ticket=jnp.full_like(left_node, NO_TICKET),
+                is_larger=right_is_larger == side,
                 sibling=left_node + 1 - side,
                 sibling_spans=spans[1 - side],
             )
 
-        return child(0, left), child(1, right)
+        return child(0), child(1)
+
+    def _sum_sides(self, block: Waiting, best: Candidates, division: Division) -> tuple[Sums, Sums]:
+        """The search has found most of the children's sums. Only the rest is read from the rows."""
+
+        def over(target: Target, spans: Spans) -> Sums:
+            return sum_spans(target, division.listed, spans, self.schedule)
+
+        sides, spans = (best.left, best.right), (division.left, division.right)
+        if division.late is not None:
+            late = halves(over(self.target.first(2), join(*division.late)))
+            sides = jax.tree.map(jnp.add, sides, late)
+        squares, n_known = self.target.squares(), len(best.left)
+        if not squares.limbs:
+            return sides
+        if self._rows_may_stay:
+            left, right = halves(over(squares, join(*spans))[1:])
+        else:
+            smaller = over(squares, select(best.left_is_smaller, *spans))[1:]
+            larger = subtract(block.sums[n_known:], smaller)
+            left, right = select(best.left_is_smaller, (smaller, larger), (larger, smaller))
+        return sides[0] + left, sides[1] + right
+
+    @property
+    def _rows_may_stay(self) -> bool:
+        return self.binned.layout.has_missing and self.controls.use_surrogate < 2
 
     def _open(self, nodes: Waiting) -> tuple[Waiting, jax.Array]:
         """Which nodes to search: not those whose subtrees could never pay for their splits."""
-        controls, stats = self.controls, self._stats(nodes)
+        controls, stats = self.controls, self._stats(nodes.sums)
         budget = jnp.minimum(nodes.budget, self.objective.of(nodes.root).most_to_gain(stats))
         is_large = stats.rows >= jnp.maximum(controls.min_split, 2 * controls.min_leaf)
         is_open = (
@@ -294,28 +325,22 @@ class Grower:
         return replace(nodes, budget=budget), jnp.asarray(is_open)
 
     def _keep_tables(
-        self, kept: KeptTables, tables: Sums, children: Waiting, is_open: jax.Array
-    ) -> tuple[KeptTables, Waiting]:
-        rows = self._stats(children).rows.reshape(-1, 2)
-        right_is_larger = rows[:, 1] >= rows[:, 0]
-        subtracts = is_open & jnp.stack([~right_is_larger, right_is_larger], 1).ravel()
-        wanted = subtracts.reshape(-1, 2).any(1) & (rows.max(1) >= self.schedule.rows_worth_keeping)
-        if self.binned.layout.has_missing and self.controls.use_surrogate < 2:
-            wanted = jnp.zeros_like(wanted)  # Rows that stay are in neither child.
-        kept, ticket = kept.keep(tables, wanted)
-        return kept, replace(
-            children, ticket=jnp.where(subtracts, jnp.repeat(ticket, 2), NO_TICKET)
-        )
+        self, store: Store, tables: Tables, children: Waiting, is_open: jax.Array
+    ) -> tuple[Store, Waiting]:
+        is_large = self._stats(children.sums).rows >= self.schedule.rows_worth_keeping
+        wanted = (is_open & children.is_larger & is_large).reshape(-1, 2).any(1)
+        store, ticket = store.keep(tables, wanted & (not self._rows_may_stay))
+        return store, replace(children, ticket=jnp.repeat(ticket, 2))
 
     def _shifted(self, rules: Rules, root: jax.Array) -> Rules:
         shift = take(self.controls.threshold_shift, root, rules.feature)
         return replace(rules, threshold=rules.threshold + shift)
 
-    def _stats(self, nodes: Waiting) -> Stats:
-        return self.target.encoding.decode(tuple(channel.T for channel in nodes.sums))
+    def _stats(self, sums: Sums) -> Stats:
+        return self.target.encoding.decode(tuple(channel.T for channel in sums))
 
     def _describe(self, nodes: Waiting) -> Nodes:
-        objective, stats = self.objective.of(nodes.root), self._stats(nodes)
+        objective, stats = self.objective.of(nodes.root), self._stats(nodes.sums)
         return Nodes(
             split=jnp.full_like(nodes.node, LEAF),
             root=nodes.root,
@@ -329,17 +354,24 @@ class Grower:
 
 
 def _record(
-    trees: Trees, splits: Splits, children: Nodes, number: Any, is_split: jax.Array
+    trees: Trees,
+    splits: Splits,
+    children: Nodes,
+    number: Any,
+    is_split: jax.Array,
+    schedule: Schedule,
 ) -> Trees:
+    put = partial(put_each, serial=schedule.is_serial)
+
     def place(index: Any) -> jax.Array:
         return jnp.where(is_split, index, NOWHERE)
 
     pairs = [place(trees.left_child(number) + side) for side in (0, 1)]
-    nodes = put_each(trees.nodes, jnp.stack(pairs, 1).ravel(), children)
+    nodes = put(trees.nodes, jnp.stack(pairs, 1).ravel(), children)
     return replace(
         trees,
-        nodes=replace(nodes, split=put_each(nodes.split, place(splits.node), number)),
-        splits=put_each(trees.splits, place(number), splits),
+        nodes=replace(nodes, split=put(nodes.split, place(splits.node), number)),
+        splits=put(trees.splits, place(number), splits),
         n_splits=trees.n_splits + is_split.sum(dtype=jnp.int32),
     )
 

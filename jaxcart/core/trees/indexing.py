@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxcart.core.native import loop, read, write
+
 Pytree = TypeVar("Pytree")
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -20,11 +22,24 @@ def take_each(arrays: Pytree, *index: Any) -> Pytree:
     return jax.tree.map(lambda array: take(array, *index), arrays)
 
 
-def put_each(arrays: Pytree, index: jax.Array, values: Any) -> Pytree:
-    """Write the rows of `values`, except those whose index is out of range."""
-    return jax.tree.map(
-        lambda array, value: array.at[index].set(value.astype(array.dtype), **DROP), arrays, values
-    )
+def put_each(arrays: Pytree, index: jax.Array, values: Any, *, serial: bool = False) -> Pytree:
+    """Write the rows of `values`, except those whose index is `NOWHERE`."""
+    if not serial:
+        return jax.tree.map(
+            lambda array, rows: array.at[index].set(rows.astype(array.dtype), **DROP),
+            arrays,
+            values,
+        )
+
+    def put(number: Any, arrays: Pytree) -> Pytree:
+        place = read(index, number)
+
+        def write_all(_: jax.Array, arrays: Pytree) -> Pytree:
+            return jax.tree.map(lambda a, rows: write(a, place, read(rows, number)), arrays, values)
+
+        return loop(place != NOWHERE, write_all, arrays)
+
+    return put(0, arrays) if len(index) == 1 else loop(len(index), put, arrays)
 
 
 def subtract(whole: Pytree, part: Pytree) -> Pytree:

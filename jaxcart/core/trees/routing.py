@@ -1,20 +1,25 @@
 """Sending rows of raw values down trees."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int8, Int32
+from jaxtyping import Array, Float, Int8, Int32, UInt32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, require_x64
-from jaxcart.core.trees.indexing import IN_BOUNDS, take
-from jaxcart.core.trees.rules import NO_SIDE, Reader, Rules, fallback_side, side
+from jaxcart.core.native import Style, apart, groups_of, loop, read, read_many, write
+from jaxcart.core.trees.indexing import take
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, fallback_side, side_of_level
 from jaxcart.core.trees.tree import LEAF, Trees
 
-_CPU_TILE = 4096
+_CPU_TILE = 1024
+_PAGE = 32
+_LEVELS = 4
 
 
 @pytree
@@ -48,95 +53,137 @@ def routes_of(trees: Trees) -> Routes:
     return Routes(xp.where(split == LEAF, 0, step), *jax.tree.map(by_node, rules))
 
 
+@pytree
+class Links:
+    """`Routes` arranged so that a step down takes few reads. They cannot be cut or joined."""
+
+    # Each node's feature, then the next node for each side: none, left and right of a factor, or
+    # missing, below and above a threshold. A node is its own next one if the row stops there.
+    table: Int32[AnyArray, "nodes 4"]
+    threshold: Float[AnyArray, " nodes"]  # NaN for a factor.
+    levels: UInt32[AnyArray, "nodes words"]
+    fallback: Routes | None  # For the rows that stop where there are surrogates.
+
+
+def links_of(routes: Routes) -> Links:
+    xp, rules = namespace(routes.step), routes.primary
+    node = xp.arange(len(routes.step), dtype=np.int32)
+    has_surrogates, is_factor = routes.surrogates.score.shape[1] > 0, rules.below == NO_SIDE
+    first = xp.where(is_factor, LEFT, rules.below)
+    sides = routes.majority * (not has_surrogates), first, LEFT + RIGHT - first
+    table = xp.stack([rules.feature, *(_child(node, routes.step, side) for side in sides)], 1)
+    threshold = xp.where(is_factor, np.nan, rules.threshold)
+    return Links(table, threshold, rules.levels, routes if has_surrogates else None)
+
+
+def _child(node: Any, step: Any, side: Any) -> Any:
+    return namespace(node).where((step == 0) | (side == NO_SIDE), node, node + step + side - 1)
+
+
 def route(
-    routes: Routes,
+    links: Links,
     X: Float[AnyArray, "rows features"],
     roots: Int32[AnyArray, "starts _"],
     *,
-    on_cpu: bool,
+    style: Style,
 ) -> Int32[Array, "starts rows"]:
-    """The node at which each row ends, from each of its `roots`: its own, or the same for all."""
+    """The node at which each row ends, from each of its `roots`: its own, or the same for all.
+
+    Unless the style is "wide", the number of rows should have a power of 2 as a large factor.
+    """
     require_x64()
-    X = jnp.asarray(X)
-    roots = jnp.broadcast_to(roots, (len(roots), len(X)))
-    if not on_cpu or roots.size <= _CPU_TILE:
-        return Descent(routes, X, lax.iota(jnp.int32, len(X))).finish(roots)
+    descent, shape = Descent(links, jnp.asarray(X), style), (len(roots), len(X))
+    if style == "wide":
+        return descent.all_together(lax.iota(jnp.int32, len(X)), jnp.broadcast_to(roots, shape))
+    size = math.gcd(len(X), _CPU_TILE)
+    finish = descent.dropping_finished if style == "serial" else descent.all_together
 
-    def of_tile(part: tuple[jax.Array, jax.Array]) -> jax.Array:
-        descent = Descent(routes, part[0], lax.iota(jnp.int32, tile))
-        return lax.map(descent.finish_in_stages if len(roots) > 1 else descent.finish, part[1])
+    def of_start(starts: jax.Array) -> jax.Array:
+        def of_tile(first: jax.Array) -> jax.Array:
+            own = jnp.broadcast_to(read_many(starts, first, min(size, len(starts))), size)
+            return finish(first + lax.iota(jnp.int32, size), own)
 
-    tile = int(np.gcd(len(X), _CPU_TILE))
-    tiles = X.reshape(-1, tile, X.shape[1]), roots.reshape(len(roots), -1, tile).swapaxes(0, 1)
-    return lax.map(of_tile, tiles).swapaxes(0, 1).reshape(roots.shape)
+        return lax.map(of_tile, jnp.arange(0, len(X), size, jnp.int32)).ravel()
+
+    return lax.map(of_start, jnp.asarray(roots))
 
 
 @dataclass(frozen=True)
 class Descent:
-    """Moves `rows` of `X` down together, a level at a time."""
+    """Moves some rows of `X` down from their nodes, a few levels at a time."""
 
-    routes: Routes
+    links: Links
     X: jax.Array
-    rows: jax.Array
+    style: Style
 
-    @property
-    def _has_surrogates(self) -> bool:
-        return self.routes.surrogates.score.shape[1] > 0
+    def all_together(self, rows: jax.Array, nodes: jax.Array) -> jax.Array:
+        start = nodes, jnp.ones(nodes.shape, bool)
+        return lax.while_loop(lambda s: s[1].any(), lambda s: self._advance(rows, s[0]), start)[0]
 
-    def finish(self, node: jax.Array) -> jax.Array:
-        # Most tables never need a surrogate, so rows first go as far as primary splits take them.
-        def advance(node: jax.Array) -> tuple[jax.Array, jax.Array]:
-            stuck = _while_moving(self._two_levels, node)
-            is_inside = take(self.routes.step, stuck).any()
-            return stuck, lax.cond(is_inside, self._by_fallback, lambda node: node, stuck)
+    def dropping_finished(self, rows: jax.Array, nodes: jax.Array) -> jax.Array:
+        """A full tree's deepest rows go twice as far as most. The rows must be consecutive."""
+        size = math.gcd(len(rows), _PAGE)
 
-        return _while_moving(advance if self._has_surrogates else self._two_levels, node)
+        def of_round(state: Any) -> Any:
+            count, waiting, nodes, ends = state
 
-    def finish_in_stages(self, node: jax.Array) -> jax.Array:
-        """A full tree's deepest rows go twice as far as most, so the last few go on alone."""
-        few = len(node) // 4
+            def of_page(page: jax.Array, state: Any) -> Any:
+                own = read_many(waiting, page * size, size)
+                reached, goes_on = self._advance(own, read_many(nodes, page * size, size))
+                is_real = page * size + lax.iota(jnp.int32, size) < count
+                places = jnp.where(is_real, own - rows[0], len(rows))
+                goes_on = (goes_on & is_real).astype(jnp.int32)
 
-        def finish_few(node: jax.Array) -> jax.Array:
-            inside = jnp.flatnonzero(take(self.routes.step, node), size=few).astype(jnp.int32)
-            ends = replace(self, rows=take(self.rows, inside)).finish(take(node, inside))
-            return node.at[inside].set(ends, **IN_BOUNDS)
+                def keep(i: jax.Array, state: Any) -> Any:
+                    kept, waiting, nodes, ends = state
+                    return (
+                        kept + read(goes_on, i),
+                        write(waiting, kept, read(own, i)),
+                        write(nodes, kept, read(reached, i)),
+                        write(ends, read(places, i), read(reached, i)),
+                    )
 
-        node = _while_moving(self._two_levels, node, few)
-        return lax.cond(
-            jnp.count_nonzero(take(self.routes.step, node)) > few, self.finish, finish_few, node
-        )
+                return lax.fori_loop(0, size, keep, state, unroll=8)
 
-    def _two_levels(self, node: jax.Array) -> tuple[jax.Array, jax.Array]:
-        node = self._move(node, self._primary_side(node))
-        return node, self._move(node, self._primary_side(node))
+            empty = np.int32(0), jnp.zeros_like(rows), jnp.zeros_like(rows), ends
+            return loop(groups_of(count, size), of_page, empty)
 
-    def _primary_side(self, node: jax.Array) -> jax.Array:
-        rules = self.routes.primary
-        chosen = side(rules, (node,), self._reader(rules))
-        if self._has_surrogates:
-            return chosen
-        return jnp.where(chosen == NO_SIDE, take(self.routes.majority, node), chosen)
+        start = np.int32(len(rows)), rows, nodes, jnp.zeros(len(rows) + 1, jnp.int32)
+        return lax.while_loop(lambda state: state[0] > 0, of_round, start)[3][:-1]
 
-    def _by_fallback(self, node: jax.Array) -> jax.Array:
-        rules, majority = self.routes.surrogates, self.routes.majority
-        return self._move(node, fallback_side(rules, majority, node, self._reader(rules), node))
+    def _advance(self, rows: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The nodes some levels further down, and whether each row may go on from there."""
+        node = start
+        for _ in range(_LEVELS):
+            step = partial(self._step, rows, before := node)
+            node = apart(step) if self.style == "serial" else step()
+        is_inside = take(self.links.table, node, 1 + LEFT) != node
+        if (routes := self.links.fallback) is not None:
+            # Most tables never need a surrogate.
+            is_stuck = is_inside & (node == before)
+            fall_back = partial(self._by_fallback, routes, rows, is_stuck)
+            node = lax.cond(is_stuck.any(), fall_back, lambda node: node, node)
+        return node, is_inside & (node != start)
 
-    def _move(self, node: jax.Array, chosen: jax.Array) -> jax.Array:
-        step = take(self.routes.step, node)
-        return jnp.where((step == 0) | (chosen == NO_SIDE), node, node + step + chosen - 1)
+    def _step(self, rows: jax.Array, node: jax.Array) -> jax.Array:
+        links = self.links
+        value = take(self.X, rows, jnp.maximum(take(links.table, node, 0), 0))
+        threshold, is_known = take(links.threshold, node), ~jnp.isnan(value)
+        side = is_known.astype(jnp.int32) + (value >= threshold).astype(jnp.int32)
+        if n_words := links.levels.shape[1]:
+            level = value.astype(jnp.int32)
+            word = take(links.levels, node, jnp.clip(level >> 4, 0, n_words - 1))
+            of_level = side_of_level(word, level).astype(jnp.int32)
+            side += (of_level - side) * (jnp.isnan(threshold) & is_known)
+        return take(links.table, node, 1 + side)
 
-    def _reader(self, rules: Rules) -> Reader:
-        def read(index: tuple, feature: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-            value = take(self.X, self.rows, feature)
-            return value < take(rules.threshold, *index), value.astype(jnp.int32), jnp.isnan(value)
+    def _by_fallback(
+        self, routes: Routes, rows: jax.Array, is_stuck: jax.Array, node: jax.Array
+    ) -> jax.Array:
+        def read_values(index: tuple, feature: jax.Array) -> tuple[jax.Array, ...]:
+            value = take(self.X, rows, feature)
+            is_below = value < take(routes.surrogates.threshold, *index)
+            return is_below, value.astype(jnp.int32), jnp.isnan(value)
 
-        return read
-
-
-def _while_moving(advance: Any, node: jax.Array, most: int = 0) -> jax.Array:
-    """Until `most` rows or fewer move. `advance` gives the nodes before and after its last move."""
-
-    def is_busy(state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return (state[0] != state[1]).sum(dtype=jnp.int32) > most
-
-    return lax.while_loop(is_busy, lambda state: advance(state[1]), (node - 1, node))[1]
+        chosen = fallback_side(routes.surrogates, routes.majority, node, read_values, node)
+        return _child(node, take(routes.step, node) * is_stuck, chosen)

@@ -1,4 +1,4 @@
-"""All that a device decides: batch sizes and two primitives. None of it changes a tree."""
+"""All that a device decides: batch sizes and a few primitives. None of it changes a tree."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,8 @@ from jaxcart.core.arrays import bucket
 from jaxcart.core.trees.layout import Layout, max_enumerated_levels
 from jaxcart.core.trees.target import Encoding, Sums
 
-Kernel: TypeAlias = Literal["tiled", "scatter", "shared_memory", "one_hot"]
+# A CPU takes nodes one at a time where it can, see `core.native`, and otherwise in tiled blocks.
+Kernel: TypeAlias = Literal["serial", "tiled", "scatter", "shared_memory", "one_hot"]
 
 PAGE = 32  # Rows are visited in pages that belong to one node each; a page's flags fill a word.
 
@@ -30,6 +31,10 @@ class Schedule:
     def across_devices(self, sums: Sums) -> Sums:
         """Each device lists its own rows. With these totals, all make the same decisions."""
         return lax.psum(sums, self.row_axes) if self.row_axes else sums
+
+    @property
+    def is_serial(self) -> bool:
+        return self.kernel == "serial"
 
     @property
     def surrogate_block(self) -> int:
@@ -73,9 +78,10 @@ def make_schedule(
     draws: int | None,
     listed_rows: int,
     max_splits: int,
+    row_axes: tuple[str, ...] = (),
 ) -> Schedule:
     """A CPU wants steps that stay in its cache, an accelerator few and large ones."""
-    on_cpu = kernel == "tiled"
+    on_cpu = kernel in ("serial", "tiled")
     step_bytes, kept_bytes = (2**20, 2**24) if on_cpu else (2**26, 2**30)
     table = table_bytes(layout, encoding, draws)
     block = bucket(step_bytes // table + 1, 2) // 2
@@ -84,5 +90,6 @@ def make_schedule(
     tile = min(cpu_tile if on_cpu else 2**15 if draws else 2**17, listed_rows // PAGE + block)
     worth_keeping = max(64, table // (16 * len(layout.widths)))
     kept = min(kept_bytes // table, listed_rows // (4 * worth_keeping))
-    kept = 0 if draws or listed_rows <= 2**15 else kept
-    return Schedule(kernel, block, tile, kept, worth_keeping, max_splits)
+    kept = 0 if draws or listed_rows <= (2**12 if kernel == "serial" else 2**15) else kept
+    block, tile = (1, 1) if kernel == "serial" else (block, tile)
+    return Schedule(kernel, block, tile, kept * (kept > 1), worth_keeping, max_splits, row_axes)

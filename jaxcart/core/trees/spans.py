@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int32
 
 from jaxcart.core.arrays import pytree, static
+from jaxcart.core.native import loop, read, write
 from jaxcart.core.trees.indexing import DROP, NOWHERE, count_before, take
 from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.target import Sums, Target
@@ -61,6 +62,9 @@ class Tile:
 
     def totals(self, by_page: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What precedes each page in its slot, and each slot's total, with no atomic additions."""
+        if len(by_page) == 1:
+            is_own = self.bounds[1:] > self.bounds[:-1]
+            return jnp.zeros_like(by_page), jnp.where(is_own[:, None], by_page, 0)
         running = jnp.cumsum(by_page, 0, by_page.dtype)
         running = jnp.concatenate([jnp.zeros_like(running[:1]), running])
         at_bounds = take(running, self.bounds)
@@ -84,7 +88,7 @@ def for_each_tile(
         bounds = jnp.clip(first_page - number * n_pages, 0, n_pages)
         return visit(Tile(page, slot, start, valid, bounds, schedule.kernel == "tiled"), state)
 
-    return lax.fori_loop(jnp.int32(0), (first_page[-1] + n_pages - 1) // n_pages, step, state)
+    return loop((first_page[-1] + n_pages - 1) // n_pages, step, state)
 
 
 def sum_spans(target: Target, listed: jax.Array, spans: Spans, schedule: Schedule) -> Sums:
@@ -142,8 +146,20 @@ def distribute(
             return places
 
         places = tile.unfused(destinations).ravel()
-        return listed.at[places].set(rows.ravel(), unique_indices=True, **DROP), moved + counts
+        return _scatter(listed, places, rows.ravel(), schedule), moved + counts
 
     nothing = jnp.zeros((len(spans.size), len(cursors)), jnp.int32)
     listed, moved = for_each_tile(spans, schedule, move, (listed, nothing))
     return listed, {side: moved[:, i] for i, side in enumerate(cursors)}
+
+
+def _scatter(
+    listed: jax.Array, places: jax.Array, rows: jax.Array, schedule: Schedule
+) -> jax.Array:
+    if not schedule.is_serial:
+        return listed.at[places].set(rows, unique_indices=True, **DROP)
+
+    def move(entry: jax.Array, listed: jax.Array) -> jax.Array:  # NOWHERE is in the spare page.
+        return write(listed, read(places, entry), read(rows, entry))
+
+    return lax.fori_loop(0, len(rows), move, listed, unroll=8)

@@ -1,7 +1,6 @@
 """For every feature, the rule that best imitates a node's primary split."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,24 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcart.core.arrays import pytree
-from jaxcart.core.trees.binning import Binned
-from jaxcart.core.trees.histogram import histogram
-from jaxcart.core.trees.indexing import put_each, select, subtract, take_each
-from jaxcart.core.trees.lanes import (
-    Features,
-    Lanes,
-    best_rules,
-    choose_features,
-    count_rows,
-    decode_bins,
-    first_best,
-)
+from jaxcart.core.native import loop
+from jaxcart.core.trees.indexing import NOWHERE, put_each, select, subtract, take_each
+from jaxcart.core.trees.lanes import Features, Lanes, best_rules, choose_features, decode_bins
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
-from jaxcart.core.trees.schedule import Schedule
-from jaxcart.core.trees.spans import Spans, halves, join
+from jaxcart.core.trees.spans import Spans
 from jaxcart.core.trees.splits import Candidates
-from jaxcart.core.trees.target import Encoding, Sums, Target, sum_classes
+from jaxcart.core.trees.tables import Source, Store, Tables
+from jaxcart.core.trees.target import Encoding, Sums, sum_classes
 
 _LEAST_ROWS = 2
 
@@ -36,97 +26,108 @@ class Divided:
     """Nodes whose rows their primary splits have divided."""
 
     root: jax.Array
+    sums: Sums
     primary: Candidates
+    weights: tuple[jax.Array, jax.Array]  # What the primary split sends left and right.
     lane: jax.Array  # Of the primary split's feature.
     left: Spans
     right: Spans
     unrouted: Spans
-    tables: Sums
+    tables: Tables
 
 
 @dataclass(frozen=True)
 class SurrogateFinder:
-    binned: Binned
-    target: Target  # Counts and weights only.
+    source: Source  # Of counts and weights only.
     objective: Objective
     ignores_missing: Any
-    schedule: Schedule
 
-    def find(self, nodes: Divided, wanted: jax.Array, listed: jax.Array, found: Rules) -> Rules:
+    def find(
+        self, nodes: Divided, wanted: jax.Array, listed: jax.Array, store: Store, found: Rules
+    ) -> tuple[Store, Rules]:
         """Fill in the best surrogates of the `wanted` nodes, which are often few of the block."""
-        size, count = self.schedule.surrogate_block, wanted.sum(dtype=jnp.int32)
-        ranks = jnp.cumsum(wanted, dtype=jnp.int32)
+        n_rules, size = found.score.shape[1], self.source.schedule.surrogate_block
+        count, ranks = wanted.sum(dtype=jnp.int32), jnp.cumsum(wanted, dtype=jnp.int32)
 
-        def search(number: jax.Array, found: Rules) -> Rules:
+        def search(number: jax.Array, state: tuple[Store, Rules]) -> tuple[Store, Rules]:
+            if len(wanted) == 1:
+                return self._best(nodes, wanted, listed, state[0], n_rules)
             rank = number * size + lax.iota(jnp.int32, size)
             slots = jnp.searchsorted(ranks, rank + 1, method="compare_all")
             some = take_each(nodes, jnp.minimum(slots, len(wanted) - 1))
-            rules = self._of_every_feature(some, rank < count, listed)
-            return put_each(found, slots, best_rules(rules, some.lane, found.score.shape[1]))
+            store, rules = self._best(some, rank < count, listed, state[0], n_rules)
+            return store, put_each(state[1], jnp.where(rank < count, slots, NOWHERE), rules)
 
-        return lax.fori_loop(jnp.int32(0), (count + size - 1) // size, search, found)
+        return loop((count + size - 1) // size, search, (store, found))
 
-    def _of_every_feature(self, nodes: Divided, real: jax.Array, listed: jax.Array) -> Rules:
-        count, primary = partial(histogram, self.binned, self.target, listed), nodes.primary
-        whole = routed = nodes.tables[: 1 + len(self.target.limbs)]
-        spans = select(primary.left_is_smaller, nodes.left, nodes.right).only(real)
-        if self.binned.layout.has_missing:
-            smaller, unrouted = halves(count(join(spans, nodes.unrouted.only(real)), self.schedule))
-            routed = subtract(whole, unrouted)
-        else:
-            smaller = count(spans, self.schedule)
-        left = select(primary.left_is_smaller, smaller, subtract(routed, smaller))
+    def _best(
+        self, nodes: Divided, real: jax.Array, listed: jax.Array, store: Store, n_rules: int
+    ) -> tuple[Store, Rules]:
+        source, primary = self.source, nodes.primary
+        sides = (nodes.left.only(real), primary.left), (nodes.right.only(real), primary.right)
+        parts = [select(primary.left_is_smaller, *sides)]
+        if source.binned.layout.has_missing:
+            others = subtract(nodes.sums[: len(primary.left)], primary.left)
+            parts.append((nodes.unrouted.only(real), subtract(others, primary.right)))
+        store, tables = store.count_parts(source, listed, nodes.tables, parts)
         search = SurrogateSearch(
             self.objective.of(nodes.root[:, None]),
-            self.target.encoding,
-            self.schedule,
-            (primary.left_weight[:, None], primary.right_weight[:, None]),
+            source.target.encoding,
+            primary.left_is_smaller[:, None],
+            (nodes.weights[0][:, None], nodes.weights[1][:, None]),
             jnp.asarray(self.ignores_missing),
         )
-        features = choose_features(self.binned, None, nodes.root)
-        return search.run(features, left, subtract(routed, left), whole)
+        features = choose_features(source.binned, None, nodes.root, source.schedule)
+        return store, best_rules(search.run(features, tables), nodes.lane, n_rules, source.schedule)
 
 
 @dataclass(frozen=True)
 class SurrogateSearch:
     objective: Objective  # Of each node's tree, as [nodes, 1].
     encoding: Encoding
-    schedule: Schedule
+    left_is_smaller: jax.Array  # [nodes, 1]
     routed_weights: tuple[jax.Array, jax.Array]  # [nodes, 1]: what the primary sends each way.
     ignores_missing: jax.Array  # Whether agreement is a share of only the rows with both values.
 
-    def run(self, features: Features, left: Sums, right: Sums, whole: Sums) -> Rules:
-        """Take the histograms of the rows that the primary sends each way, and of all rows."""
+    def run(self, features: Features, tables: Tables) -> Rules:
+        """The tables have channels for all rows, for the smaller side and for any with no side."""
         return features.join(
             [
-                self._by_level(lanes, lanes.sums(left), lanes.sums(right))
+                self._by_level(lanes, *self._sides(tables.of(lanes)))
                 if lanes.group.is_factor
-                else self._by_threshold(lanes, *map(lanes.sums, (left, right, whole[:1])))
+                else self._by_threshold(lanes, tables)
                 for lanes in features
             ]
         )
 
-    def _by_threshold(self, lanes: Lanes, left: Sums, right: Sums, whole: Sums) -> Rules:
-        n_channels, has_missing = len(left), lanes.binned.layout.has_missing
-        running = self.schedule.prefix_sum(left + right + (whole if has_missing else ()))
-        left, right = running[:n_channels], running[n_channels : 2 * n_channels]
-        all_left, all_right = (tuple(channel[-1:] for channel in part) for part in (left, right))
-        # Rows agree if they are left and below or right and above, or the other way round.
-        rows_below, _ = self._measure(jax.tree.map(jnp.add, left, right))
-        _, straight = self._measure(jax.tree.map(jnp.add, left, subtract(all_right, right)))
-        _, crossed = self._measure(jax.tree.map(jnp.add, right, subtract(all_left, left)))
+    def _sides(self, sums: Sums) -> tuple[Sums, Sums]:
+        """The sums of the rows that the primary split sends left, and of those it sends right."""
+        size = 1 + self.encoding.limbs[0]
+        whole, smaller, unrouted = (sums[start : start + size] for start in (0, size, 2 * size))
+        larger = subtract(subtract(whole, unrouted) if unrouted else whole, smaller)
+        sides = (smaller, larger), (larger, smaller)
+        return jax.tree.map(lambda *pair: jnp.where(self.left_is_smaller, *pair), *sides)
 
-        allowed = jnp.minimum(rows_below, rows_below[-1] - rows_below) >= _LEAST_ROWS
-        agreement, cut = first_best(jnp.where(allowed, jnp.maximum(straight, crossed), 0))
-        is_straight = jnp.take_along_axis(straight >= crossed, cut[None], 0)[0]
-        totals = self._measure(all_left)[1][0], self._measure(all_right)[1][0]
-        agreement = jnp.where(agreement > jnp.maximum(*totals) * (1 + TIE), agreement, 0)
+    def _by_threshold(self, lanes: Lanes, tables: Tables) -> Rules:
+        def agreements(firsts: Sums, total: Sums) -> tuple[jax.Array, jax.Array]:
+            """Rows agree if they are left and below or right and above, or the other way round."""
+            below, above = self._sides(firsts), self._sides(subtract(total, firsts))
+            pairs = (below[0], above[1]), (below[1], above[0])
+            straight, crossed = (self._measure(jax.tree.map(jnp.add, *p))[1] for p in pairs)
+            rows = (self._measure(jax.tree.map(jnp.add, *part))[0] for part in (below, above))
+            allowed = jnp.minimum(*rows) >= _LEAST_ROWS
+            return jnp.where(allowed, jnp.maximum(straight, crossed), 0), straight >= crossed
+
+        cut = tables.best_threshold(lanes, lambda *sums: agreements(*sums)[0])
+        first, total = jax.tree.map(lambda channel: channel[None], (cut.first, cut.total))
+        (left_rows, left), (right_rows, right) = map(self._measure, self._sides(total))
+        agreement = jnp.where(cut.score > jnp.maximum(left, right)[0] * (1 + TIE), cut.score, 0)
         return lanes.threshold_rules(
-            cut,
-            count_rows(running[-1:]) if has_missing else rows_below,
-            jnp.where(is_straight, LEFT, RIGHT),
-            rows=rows_below[-1],
-            **self._scores(agreement, totals),
+            cut.place,
+            cut.above,
+            jnp.where(agreements(first, total)[1][0], LEFT, RIGHT),
+            rows=(left_rows + right_rows)[0],
+            **self._scores(agreement, (left[0], right[0])),
         )
 
     def _by_level(self, lanes: Lanes, left: Sums, right: Sums) -> Rules:

@@ -80,6 +80,10 @@ class Target:
         kept = sum(self.encoding.limbs[:quantities])
         return Target(self.label, self.limbs[:kept], self.encoding)
 
+    def squares(self) -> "Target":
+        """Only the count and the squares."""
+        return Target(self.label, self.limbs[sum(self.encoding.limbs[:2]) :], self.encoding)
+
 
 def sum_classes(values: Any) -> Any:
     # Written out, a short sum fuses with its neighbours; a reduction is a kernel of its own.

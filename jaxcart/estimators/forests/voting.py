@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.trees.forest import Grove, sum_values
+from jaxcart.core.trees.routing import Links, links_of
 from jaxcart.data import Dataset
 from jaxcart.estimators.forests.bags import Bags
 from jaxcart.estimators.runner import Runner
@@ -35,28 +36,22 @@ class Forest:
         """[rows, outputs]: the sum of the values of the trees from `start` to `stop`."""
         stop = len(self.trees) if stop is None else stop
         parts = []
-        for first, roots, grove in self._groves(device):
+        for first, roots, links, values in self._groves(device):
             own = roots[max(start - first, 0) : max(stop - first, 0)]
             size = 1 if stop - start == 1 else _GROVE_TREES
-            if len(own):  # Spare trees start at the last node, a leaf.
-                parts.append(
-                    (
-                        grove,
-                        pad_rows(own, size, len(grove.leaf) - 1),
-                        pad_rows(np.ones(len(own)), size),
-                    )
-                )
+            if len(own):  # Spare trees start at the last node, a leaf of value 0.
+                parts.append((links, values, pad_rows(own, size, len(links.table) - 1)))
 
         def compute(run: Runner, rows: Any) -> Any:
-            sums = [run(sum_values, *part, rows, on_cpu=run.on_cpu) for part in parts]
+            sums = [run.natively(sum_values, *part, rows, style=run.style) for part in parts]
             return sum(map(np.asarray, sums) if run.on_cpu else sums)
 
         return over_rows(compute, X, device, n_trees=min(stop - start, _GROVE_TREES))
 
-    def _groves(self, device: Any) -> list[tuple[int, np.ndarray, Grove]]:
+    def _groves(self, device: Any) -> list[tuple[int, np.ndarray, Links, Any]]:
         """The trees in groups of one shape: each one's first tree, its roots and its arrays."""
 
-        def join() -> list[tuple[int, np.ndarray, Grove]]:
+        def join() -> list[tuple[int, np.ndarray, Links, Any]]:
             sizes = np.array([len(tree.leaf) for tree in self.trees])
             count = int(np.clip(_GROVE_NODES // sizes.max(), 1, _GROVE_TREES))
             firsts = range(0, len(sizes), count)
@@ -71,17 +66,18 @@ class Forest:
         return device_copy(self, device, join)
 
 
-def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarray, Grove]:
+def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarray, Links, Any]:
     sizes = np.array([[len(tree.leaf), len(tree.values)] for tree in trees])
     roots, first_leaves = (np.cumsum(sizes, 0) - sizes).T.astype(np.int32)
     routes = jax.tree.map(
         lambda *parts: pad_rows(np.concatenate(parts), length), *(tree.routes for tree in trees)
     )
-    leaf = np.concatenate(
-        [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
-    )
     values = pad_rows(np.concatenate([tree.values for tree in trees]), length // 2 + _GROVE_TREES)
-    return roots, jax.device_put(Grove(routes, pad_rows(leaf, length), values), device)
+    leaves = [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
+    leaf = pad_rows(np.concatenate(leaves), length, len(values) - 1)
+    links = links_of(routes)
+    links.table[:, 0] = np.where(routes.step == 0, ~leaf, links.table[:, 0])
+    return roots, *jax.device_put((links, values), device)
 
 
 def likeliest(probabilities: Any) -> Any:

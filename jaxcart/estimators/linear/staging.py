@@ -1,7 +1,6 @@
 """Training rows on the device, padded to one of a few shapes so that little is compiled."""
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from jaxcart.core.linear.design import ONE, Coding, Design
 from jaxcart.data import Dataset
 from jaxcart.devices import resolve_device
 from jaxcart.estimators.linear.terms import Layout
-from jaxcart.estimators.memory import memory_of, require_memory
+from jaxcart.estimators.memory import memory_of, require_memory, shareable_zeros
 from jaxcart.estimators.shards import Shards, shards_for
 
 _SMALL_CELLS = 2**18  # Tables up to this size share their programs: compiling is their main cost.
@@ -22,7 +21,6 @@ _SMALL_WIDTH = 64
 _CPU_TILE_CELLS = 2**16  # A tile in float64 stays in the second-level cache.
 _ACCELERATOR_TILE_CELLS = 2**25
 _UPLOAD_CHUNKS = 32
-_ALIGNMENT = 64  # XLA uses host memory in place if it is aligned to this many bytes.
 
 
 @dataclass(frozen=True)
@@ -135,10 +133,7 @@ def upload_in_chunks(X: np.ndarray, capacity: int, device: Any) -> jax.Array:
 
 
 def _pad(values: AnyArray, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Pages of zeros that are never touched take no memory."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
-    padded = memory[-memory.ctypes.data % _ALIGNMENT :][:n_bytes].view(dtype).reshape(shape)
+    padded = shareable_zeros(shape, dtype)
     padded[tuple(map(slice, values.shape))] = values
     return padded
 

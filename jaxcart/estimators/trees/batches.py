@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -126,9 +126,8 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
             objective, controls = plan.objective_and_controls(numbers, roots)
         while True:
             tried = schedule
-            trees, is_complete = table.run(
-                grow, table.binned, table.summed, samples, sums, objective, controls, schedule=tried
-            )
+            inputs = table.binned, table.summed, samples, sums, objective, controls
+            trees, is_complete = _run(table, grow, *inputs, schedule=tried)
             if is_complete:
                 return use(Batch(numbers, trees, objective, table.run))
             if tried.max_splits == most_splits:
@@ -145,6 +144,11 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     return in_parallel(
         grow_batch, numbers, threads=_most_threads(plan, schedule, size * n_entries, memory)
     )
+
+
+def _run(table: Table, function: Callable[..., Result], *inputs: Any, schedule: Schedule) -> Result:
+    run = table.run.natively if schedule.is_serial else table.run
+    return run(function, *inputs, schedule=schedule)
 
 
 def _most_threads(plan: Plan, schedule: Schedule, n_entries: int, memory: float) -> int:
@@ -182,7 +186,7 @@ def root_stats(plan: Plan) -> Stats:
 
 
 def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
-    sums = table.run(sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0))
+    sums = _run(table, sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0))
     return sums, table.target.encoding.decode(tuple(np.asarray(channel).T for channel in sums))
 
 
@@ -213,15 +217,15 @@ def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
     smallest = 2**15 if not is_cpu(table.device) else 2**13 if size > 1 else 2**14
     smallest = min(smallest, bucket(_FIRST_POOL_BYTES // _split_bytes(plan), 256))
     max_splits = bucket(min(size, plan.n_trees) * plan.expected_splits, smallest, plan.pool_growth)
-    schedule = make_schedule(
-        kernel_for(table.device),
+    return make_schedule(
+        "serial" if table.run.is_native else kernel_for(table.device),
         table.binned.layout,
         table.target.encoding,
         draws=plan.draws,
         listed_rows=size * n_entries,
         max_splits=min(max_splits, size * n_entries),
+        row_axes=(ROWS,) if table.shards else (),
     )
-    return replace(schedule, row_axes=(ROWS,)) if table.shards else schedule
 
 
 def stack_samples(lists: Sequence[np.ndarray], n_trees: int, n_entries: int) -> Samples:

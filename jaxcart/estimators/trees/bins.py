@@ -3,7 +3,7 @@
 import functools
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,13 @@ from jaxcart.core.trees.binning import (
     flatten_edges,
     make_binned,
 )
+from jaxcart.core.trees.binning_serial import assign_bins_serially
 from jaxcart.core.trees.lanes import mix
 from jaxcart.core.trees.layout import Layout, make_layout
 from jaxcart.core.trees.target import Encoding
 from jaxcart.data import Dataset
 from jaxcart.data.processes import SpreadMatrix
-from jaxcart.estimators.memory import memory_of
+from jaxcart.estimators.memory import memory_of, shareable_zeros
 from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import Shards
 from jaxcart.estimators.trees.chunks import (
@@ -33,6 +34,7 @@ from jaxcart.estimators.trees.chunks import (
     as_features,
     in_parallel,
     is_cpu,
+    pad_rows,
     padded,
     padded_length,
 )
@@ -44,6 +46,8 @@ from jaxcart.estimators.trees.limits import (
 )
 
 _EDGE_SAMPLE = 2**16
+
+Codes: TypeAlias = tuple[Any, Any]  # The `words` and `by_column` of a `Binned`.
 
 
 def bin_table(
@@ -66,7 +70,7 @@ def bin_table(
     rows = sample_rows(data.n_rows, usable, max(_EDGE_SAMPLE, 64 * max_bins))
     edges, n_distinct, has_missing = _find_edges(data, raw, rows, np.arange(len(columns)), max_bins)
 
-    def assign() -> tuple[Layout, np.ndarray, jax.Array, Extremes]:
+    def assign() -> tuple[Layout, np.ndarray, Codes, Extremes]:
         n_edges = np.count_nonzero(~np.isnan(edges), axis=1)
         n_bins = np.where(is_factor, [len(column.levels) for column in columns], n_edges)
         multiclass = data.classes is not None and len(data.classes) > 2
@@ -80,7 +84,7 @@ def bin_table(
             return layout, lowest, *_assign_shards(run, raw.X, shards, usable, lowest, layout)
         return layout, lowest, *_assign(run, raw, length, usable, lowest, layout)
 
-    layout, lowest, words, seen = assign()
+    layout, lowest, codes, seen = assign()
     if len(rows) < n_usable:
         merges = np.logical_or.reduceat(lowest < seen.highest_values(), layout.offsets[:-1])
         merges = (merges | seen.any_below)[layout.columns] & ~is_factor
@@ -93,9 +97,10 @@ def bin_table(
             edges[missed] = _find_edges(data, raw, all_rows, missed, max_bins)[0]
         if len(missed) or seen.any_missing.any() != has_missing:
             has_missing = bool(seen.any_missing.any())
-            del words
-            layout, lowest, words, seen = assign()
-    binned = make_binned(words, lowest, seen, layout)
+            del codes
+            layout, lowest, codes, seen = assign()
+    words, by_column = codes
+    binned = replace(make_binned(words, lowest, seen, layout), by_column=by_column)
     return binned if shards else jax.device_put(binned, raw.device), bool(seen.any_empty_row)
 
 
@@ -156,8 +161,10 @@ def _assign(
     usable: np.ndarray | None,
     edges: np.ndarray,
     layout: Layout,
-) -> tuple[jax.Array, Extremes]:
+) -> tuple[Codes, Extremes]:
     counted = np.ones(len(raw.X), bool) if usable is None else usable
+    if run.is_native:
+        return _assign_serially(run, raw, length, counted, edges, layout)
     all_counted = functools.cache(lambda: padded(counted[: raw.size], raw.size, raw.device))
     on_device = jax.device_put(edges, raw.device)
 
@@ -179,7 +186,25 @@ def _assign(
         words = _write(jnp.zeros((length, layout.n_words), jnp.uint32, device=raw.device), words, 0)
     for start, (part, extremes) in zip(raw.starts[1:], parts, strict=True):
         words, seen = _write(words, part, start), _merge(seen, extremes)
-    return words, jax.device_get(seen)
+    return (words, None), jax.device_get(seen)
+
+
+def _assign_serially(
+    run: Runner, raw: RawRows, length: int, counted: np.ndarray, edges: np.ndarray, layout: Layout
+) -> tuple[Codes, Extremes]:
+    """Each thread writes its chunks into host arrays, which the device then shares."""
+    words = shareable_zeros((length, layout.n_words), np.uint32)
+    by_column = shareable_zeros((len(layout.widths), length), f"uint{layout.bits}")
+    on_device = jax.device_put(edges, raw.device)
+
+    def of_chunk(start: int) -> Extremes:
+        rows = slice(start, start + raw.size)
+        inputs = raw.borrow(rows), pad_rows(counted[rows], raw.size), on_device
+        found = run.natively(assign_bins_serially, *inputs, layout=layout)
+        (words[rows], by_column[:, rows]), seen = jax.device_get(found)
+        return seen
+
+    return (words, by_column), functools.reduce(Extremes.merge, in_parallel(of_chunk, raw.starts))
 
 
 def _assign_shards(
@@ -189,7 +214,7 @@ def _assign_shards(
     usable: np.ndarray | None,
     edges: np.ndarray,
     layout: Layout,
-) -> tuple[jax.Array, Extremes]:
+) -> tuple[Codes, Extremes]:
     length = padded_length(int(shards.sizes.max()), X.shape[1])
     parts = [
         _assign(
@@ -204,7 +229,7 @@ def _assign_shards(
     ]
     seen = functools.reduce(Extremes.merge, (extremes for _, extremes in parts))
     everywhere = functools.reduce(Extremes.merge, shards.from_each_process(seen))
-    return shards.join([words for words, _ in parts]), everywhere
+    return (shards.join([words for (words, _), _ in parts]), None), everywhere
 
 
 _merge = jax.jit(Extremes.merge)

@@ -1,6 +1,7 @@
 """Getting rows to a device in pieces of a few fixed shapes, on as many threads as help."""
 
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +14,7 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.data.processes import SpreadMatrix
-from jaxcart.estimators.memory import memory_of
+from jaxcart.estimators.memory import memory_of, shareable_zeros
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,6 +74,26 @@ def as_features(values: AnyArray, device: Any) -> AnyArray:
     return values if is_double else values.astype(np.float32, copy=False)
 
 
+def borrower(X: np.ndarray, size: int, device: Any) -> Callable[[Any], np.ndarray]:
+    """What copies some rows into the start of its thread's one buffer of `size` rows.
+
+    On a CPU, fresh memory for each chunk would take longer than routing it.
+    """
+    own = threading.local()
+
+    def borrow(rows: slice | np.ndarray) -> np.ndarray:
+        if not hasattr(own, "buffer"):
+            own.buffer = shareable_zeros((size, X.shape[1]), as_features(X[:0], device).dtype)
+        if isinstance(rows, np.ndarray) and X.dtype == own.buffer.dtype and X.flags.c_contiguous:
+            X.take(rows, 0, own.buffer[: len(rows)], "clip")
+        else:
+            values = X[rows]
+            own.buffer[: len(values)] = values
+        return own.buffer
+
+    return borrow
+
+
 def pad_rows(array: np.ndarray, length: int, fill: Any = 0) -> np.ndarray:
     if len(array) == length:
         return array
@@ -112,12 +133,13 @@ class RawRows:
             self.X = (
                 jax.device_put(as_features(X, device), device) if self.on_device else np.asarray(X)
             )
-        values = 2**21 if is_cpu(device) else 2**26 if self.on_device else 2**23
+        values = 2**20 if is_cpu(device) else 2**26 if self.on_device else 2**23
         self.size = int(np.gcd(length, bucket(values // X.shape[1] + 1, 128) // 2))
         self.starts = range(0, max(len(X), 1), self.size)
         self.threads = 1 if self.on_device or is_spread else None
         may_keep = not (is_cpu(device) or self.on_device or is_spread)
         self._keeps = may_keep and X.size * max(X.itemsize, 4) < memory_of(device) / 8
+        self.borrow = borrower(self.X, self.size, device)
         self._kept: dict[int, jax.Array] = {}
 
     def chunk(self, start: int) -> jax.Array:

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.arrays import bucket
+from jaxcart.core.native import Style, add, loop, read
 from jaxcart.core.predictions import Predictions
-from jaxcart.core.trees.indexing import DROP, NOWHERE, take
+from jaxcart.core.trees.indexing import DROP, take
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.routing import route, routes_of
+from jaxcart.core.trees.routing import links_of, route, routes_of
 from jaxcart.core.trees.spans import zero_sums
 from jaxcart.core.trees.target import Stats, Sums, Target
 from jaxcart.core.trees.tree import LEAF, Trees, levels
 from jaxcart.estimators.trees.batches import Batch
-from jaxcart.estimators.trees.chunks import is_cpu, pad_rows
+from jaxcart.estimators.trees.chunks import pad_rows
 from jaxcart.estimators.trees.plans import CartPlan
 
 
@@ -57,7 +58,7 @@ def route_rows(
     table, folds = plan.table, plan.folds
     assert folds is not None
     numbers = batch.numbers[(batch.numbers >= 0) & (batch.numbers < len(folds))]
-    raw, on_cpu = table.raw, is_cpu(table.device)
+    raw = table.raw
     if (
         lists is None
         and not per_row
@@ -85,14 +86,14 @@ def route_rows(
             pad_rows(roots[start : start + size], size, -1),
         )
         listed = pad_rows(some.astype(np.int32), size)
-        nodes, part = table.run(
+        nodes, part = table.run.natively(
             _route,
             batch.on_device,
             table.target,
-            raw.take(some, size),
+            raw.borrow(some)[:size] if table.run.is_native else raw.take(some, size),
             listed,
             their_roots,
-            on_cpu=on_cpu,
+            style=table.run.style,
         )
         part = tuple(np.asarray(channel)[: batch.pool.n_nodes] for channel in part)
         sums = jax.tree.map(np.add, sums, part) if sums else part
@@ -106,19 +107,22 @@ def route_rows(
 
 
 def _route(
-    trees: Trees, target: Target, X: jax.Array, rows: jax.Array, roots: jax.Array, on_cpu: bool
+    trees: Trees, target: Target, X: jax.Array, rows: jax.Array, roots: jax.Array, style: Style
 ) -> tuple[jax.Array, Sums]:
     """A row whose root is negative is padding."""
-    nodes = route(routes_of(trees), X, jnp.maximum(roots, 0)[None], on_cpu=on_cpu)[0]
-    cell = (
-        jnp.where(roots >= 0, nodes, NOWHERE),
-        0 if target.label is None else take(target.label, rows),
-    )
-    empty = zero_sums(target, len(trees.nodes.split), target.encoding.n_classes)
-    addends = [1, *(take(limb, rows) for limb in target.limbs)]
-    return nodes, tuple(
-        total.at[cell].add(addend, **DROP) for total, addend in zip(empty, addends, strict=True)
-    )
+    nodes = route(links_of(routes_of(trees)), X, jnp.maximum(roots, 0)[None], style=style)[0]
+    n_nodes, n_classes = len(trees.nodes.split), target.encoding.n_classes
+    label = 0 if target.label is None else take(target.label, rows)
+    cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes + label
+    addends = [jnp.ones_like(rows, jnp.int32), *(take(limb, rows) for limb in target.limbs)]
+
+    def add_all(total: jax.Array, addends: jax.Array) -> jax.Array:
+        if style != "serial":
+            return total.at[jnp.where(roots >= 0, cells, len(total))].add(addends, **DROP)
+        return loop(len(rows), lambda i, total: add(total, read(cells, i), read(addends, i)), total)
+
+    sums = map(add_all, zero_sums(target, (n_nodes + 1) * n_classes), addends)
+    return nodes, tuple(channel.reshape(-1, n_classes) for channel in sums)
 
 
 @jax.jit
@@ -135,7 +139,7 @@ def _route_assigned(
     rows = start + jnp.arange(len(X))
     roots = take(assignment, rows).astype(jnp.int32) - first
     roots = jnp.where((rows < n_rows) & (roots < count), roots, -1).astype(jnp.int32)
-    return _route(trees, target, X, rows, roots, False)[1]
+    return _route(trees, target, X, rows, roots, "wide")[1]
 
 
 _add = jax.jit(lambda first, second: jax.tree.map(jnp.add, first, second))

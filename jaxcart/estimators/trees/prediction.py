@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
-from jaxcart.core.trees.routing import Routes, route, routes_of
+from jaxcart.core.native import Style
+from jaxcart.core.trees.routing import Links, links_of, route, routes_of
 from jaxcart.core.trees.tree import Trees
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees.chunks import as_features, gather, in_parallel, pad_rows
+from jaxcart.estimators.trees.chunks import borrower, gather, in_parallel, pad_rows
 
 Copy = TypeVar("Copy")
 
@@ -39,10 +40,11 @@ def over_rows(
         rows = np.asarray(X)
         size = _chunk_size(len(rows), rows.shape[1], n_trees, run.on_cpu)
 
+        borrow = borrower(rows, size, device)
+
         def of_chunk(start: int) -> np.ndarray:
-            chunk = np.asarray(as_features(rows[start : start + size], device))
-            result = compute(run, jax.device_put(pad_rows(chunk, size), device))
-            return np.asarray(result)[: len(chunk)]
+            chunk = jax.device_put(borrow(slice(start, start + size)), device)
+            return np.asarray(compute(run, chunk))[: len(rows) - start]
 
         return np.concatenate(list(in_parallel(of_chunk, range(0, max(len(rows), 1), size))))
 
@@ -51,21 +53,25 @@ def _chunk_size(n_rows: int, n_features: int, n_trees: int, on_cpu: bool) -> int
     """One of a few sizes; on a CPU, small enough to pad little and to occupy several threads."""
     most = min((2**20 if on_cpu else 2**23) // n_features, 2**25 // n_trees)
     if on_cpu:
-        most = min(most, max(n_rows // 16, 4096), max(2**16 // n_trees, 4096))
+        most = min(most, max(n_rows // 16, 4096))
     return bucket(min(n_rows, most), 16, 4)
 
 
 def final_nodes(tree: Trees, X: AnyArray, device: Any) -> AnyArray:
-    def pad() -> Routes:
+    def pad() -> Links:
         length = bucket(len(tree.nodes.split), 4096, 4)
-        return jax.device_put(jax.tree.map(lambda a: pad_rows(a, length), routes_of(tree)), device)
+        routes = jax.tree.map(lambda a: pad_rows(a, length), routes_of(tree))
+        return jax.device_put(links_of(routes), device)
 
-    routes = device_copy(tree, device, pad)
-    return over_rows(lambda run, rows: run(_from_root, routes, rows, on_cpu=run.on_cpu), X, device)
+    def compute(run: Runner, rows: Any) -> jax.Array:
+        return run.natively(_from_root, links, rows, style=run.style)
+
+    links = device_copy(tree, device, pad)
+    return over_rows(compute, X, device)
 
 
-def _from_root(routes: Routes, X: jax.Array, *, on_cpu: bool) -> jax.Array:
-    return route(routes, X, np.zeros((1, 1), np.int32), on_cpu=on_cpu)[0]
+def _from_root(links: Links, X: jax.Array, *, style: Style) -> jax.Array:
+    return route(links, X, np.zeros((1, 1), np.int32), style=style)[0]
 
 
 def look_up(table: Any, nodes: AnyArray) -> AnyArray:

@@ -1,0 +1,101 @@
+"""Scalar loops that run as machine code on a CPU.
+
+XLA's CPU runtime calls one kernel for each operation, at about 100 ns each, except inside a call
+that is marked as small: all of that becomes one function, loops included. It may hold no scatter,
+sort, matrix product or collective.
+
+An array is updated in place only if every read of the old array comes before the write by data
+flow. Otherwise XLA silently copies it, at every step.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+State = TypeVar("State")
+# How to visit rows: by scalars inside one kernel, in tiles that fit a CPU's cache, or all at once.
+Style: TypeAlias = Literal["serial", "tiled", "wide"]
+
+# XLA would hand large operations to a library or to other threads, which one kernel cannot call.
+OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+@functools.cache
+def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, jax.Array]]:
+    """For an outermost ``jit`` with `OPTIONS`. Discard the second result outside it.
+
+    XLA aborts the process if such a kernel has an input that it can do without: one that is unused,
+    empty, constant or equal to another. Only a program's own arguments are never the last two, and
+    the second result depends on them all.
+    """
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **static: Any) -> tuple[State, jax.Array]:
+        def kernel() -> tuple[State, jax.Array]:
+            arrays = (array for array in jax.tree.leaves(arguments) if array.size)
+            firsts = (lax.reshape(lax.slice(a, [0] * a.ndim, [1] * a.ndim), ()) for a in arrays)
+            parity = functools.reduce(lax.bitwise_xor, (first.astype(bool) for first in firsts))
+            own = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), arguments)
+            return function(*own, **static), parity
+
+        result, parity = jax.jit(kernel)()
+        return result, set_xla_metadata(parity, inlineable="false", xla_cpu_small_call="true")
+
+    return run
+
+
+def apart(compute: Callable[[], State]) -> State:
+    """Keep XLA from fusing a computation with its neighbours."""
+    mark = functools.partial(set_xla_metadata, inlineable="false")
+    return jax.tree.map(mark, jax.jit(compute)())
+
+
+def loop(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
+    """`step` for each 32-bit number below `count`. A flag as the count makes a branch in place."""
+    return lax.fori_loop(np.int32(0), lax.convert_element_type(count, np.int32), step, state)
+
+
+def groups_of(count: jax.Array, size: int) -> jax.Array:
+    """How many groups of this size hold `count` items. Floor division would take more steps."""
+    return lax.div(count + size - 1, np.int32(size))
+
+
+def read(array: Any, place: Any, axis: int = 0) -> jax.Array:
+    """One entry along an axis. Here and below, a place out of range means the last one."""
+    return lax.dynamic_index_in_dim(array, _unsigned(place), axis, keepdims=False)
+
+
+def read_cell(array: Any, *places: Any) -> jax.Array:
+    """The scalar at a place on each axis."""
+    return lax.reshape(
+        lax.dynamic_slice(array, list(map(_unsigned, places)), [1] * len(places)), ()
+    )
+
+
+def read_many(array: Any, start: Any, count: int) -> jax.Array:
+    return lax.dynamic_slice_in_dim(array, _unsigned(start), count)
+
+
+def write(array: jax.Array, place: Any, value: Any) -> jax.Array:
+    """One entry, or as many as `value` has if it has the array's rank."""
+    value = lax.convert_element_type(value, array.dtype)
+    return lax.dynamic_update_index_in_dim(array, value, _unsigned(place), 0)
+
+
+def add(array: jax.Array, place: Any, value: Any) -> jax.Array:
+    return write(array, place, lax.add(read(array, place), value))
+
+
+def _unsigned(place: Any) -> jax.Array:
+    """XLA clips every index, and an unsigned one in fewer instructions."""
+    is_long = isinstance(place, jax.Array) and place.dtype.itemsize == 8
+    return lax.convert_element_type(place, np.uint64 if is_long else np.uint32)
