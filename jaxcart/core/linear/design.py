@@ -60,7 +60,7 @@ def expand(
     xp = namespace(X)
     parts = X.astype(xp.float64)
     if coding is not None:
-        parts = xp.take(parts, coding.feature, axis=1, mode="clip")
+        parts = _take_columns(parts, coding.feature)
         as_is = (coding.level == NUMERIC) | xp.isnan(parts)
         parts = xp.where(coding.level == ONE, 1, xp.where(as_is, parts, parts == coding.level))
     if fill is not None:
@@ -68,6 +68,15 @@ def expand(
     if coding is None or coding.products is None:
         return parts
     return xp.take(parts, coding.products, axis=1, mode="clip").prod(axis=1)
+
+
+def _take_columns(X: AnyArray, columns: AnyArray) -> AnyArray:
+    if not isinstance(X, jax.Array):
+        return X.take(columns, axis=1, mode="clip")
+    # Cell by cell, since XLA would gather whole columns into a transposed copy.
+    return X.at[jnp.arange(len(X), dtype=jnp.int32)[:, None], columns].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
 
 
 def fold_tiles(

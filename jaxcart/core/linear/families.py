@@ -80,7 +80,7 @@ class Logit(Family):
         odds = jnp.exp(-jnp.abs(margin))
         likelier = 1 / (1 + odds)
         wrong = jnp.where(margin > 0, odds, 1) * likelier
-        value = jnp.log1p(odds) + jnp.maximum(-margin, 0)
+        value = _log1p_up_to_one(odds) + jnp.maximum(-margin, 0)
         return Loss(value[0], -sign * wrong, odds * likelier**2)
 
     def link_of(self, mean: Float[Array, " outputs"]) -> Float[Array, " outputs"]:
@@ -169,7 +169,18 @@ def linear_predictor(
     coefficients: Float[Array, "outputs terms"], columns: Float[Array, "rows columns"]
 ) -> Links:
     """The first term is the intercept."""
+    if len(coefficients) == 1:  # For a row vector, XLA would first transpose the columns.
+        return (coefficients[0, 0] + matmul(columns, coefficients[0, 1:]))[None]
     return coefficients[:, :1] + matmul(coefficients[:, 1:], columns.T)
+
+
+def _log1p_up_to_one(x: Array) -> Array:
+    """As twice atanh(x / (2 + x)), whose series is exact to rounding and far faster than XLA's."""
+    z = x / (2 + x)
+    square, series = z * z, jnp.zeros_like(x)
+    for odd in range(33, 0, -2):
+        series = series * square + 2 / odd
+    return z * series
 
 
 def _special(link: AnyArray) -> Any:

@@ -39,6 +39,7 @@ from jaxcart.core.linear.quadratic import (
 
 _CHEAP_HESSIAN = 2**25  # Rows times parameters²: below this, every step gets its own.
 _SLOW = 0.25  # A step more than this times the one before calls for a new Hessian.
+_PARAMETERS_PER_PASS = 32  # A Hessian costs at least one gradient pass for so many parameters.
 _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
 _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
 _SAMPLE_TOL = 1e-3  # A sample's optimum is further than this from that of all rows.
@@ -79,6 +80,7 @@ class _Search:
     decrement: Array  # The same step's square under the Hessian.
     fresh: Array  # The Hessian was computed at the state.
     slow: Array
+    patience: Array  # Slow steps that may still be taken before a new Hessian is worth its cost.
     damping: Array
     n_iter: Array
     converged: Array
@@ -141,9 +143,12 @@ def solve(
     limit = jnp.where(sampling, _SAMPLE_STEPS, max_iter)
     eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
 
+    patience = jnp.array(free.size // _PARAMETERS_PER_PASS)
+
     def refresh(search: _Search) -> _Search:
         exact = hessian(problem, search.state.coefficients, stride)
-        return replace(search, state=replace(search.state, hessian=exact), fresh=jnp.array(True))
+        state = replace(search.state, hessian=exact)
+        return replace(search, state=state, fresh=jnp.array(True), patience=patience)
 
     def iterate(search: _Search) -> _Search:
         search = _when(search.length > 0, lambda s: _try_step(problem, penalty, s, stride), search)
@@ -162,6 +167,7 @@ def solve(
         decrement=unknown,
         fresh=no,
         slow=state.worn & renew,
+        patience=patience,
         damping=jnp.array(_DAMPING),
         n_iter=jnp.zeros((), int),
         converged=no,
@@ -241,7 +247,8 @@ def _aim(problem: Problem, penalty: Penalty, free: Array, search: _Search, tol: 
         length=jnp.where(failed, 0.0, 1.0),
         size=size,
         decrement=decrement,
-        slow=failed | (rate > _SLOW),
+        slow=failed | ((rate > _SLOW) & (search.patience <= 0)),
+        patience=search.patience - (rate > _SLOW),
         damping=search.damping * jnp.where(failed & search.fresh, 100, 1),
         n_iter=search.n_iter + 1,
         converged=solved & ~failed & ((remaining < tol * _reach(state)) | at_rounding),
@@ -288,7 +295,9 @@ def _reach(state: State) -> Array:
 
 def _when(condition: Array, update: Callable[[Any], Any], value: Any) -> Any:
     """Like ``lax.cond``, but under ``vmap`` it is still skipped if no model needs it."""
-    loop = lax.while_loop(
-        lambda c: c[0], lambda c: (jnp.array(False), update(c[1])), (condition, value)
-    )
-    return loop[1]
+
+    def once(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        # Without the barrier, XLA moves what the update only reads out of the loop: it always runs.
+        return jnp.array(False), update(lax.optimization_barrier(state)[1])
+
+    return lax.while_loop(lambda state: state[0], once, (condition, value))[1]

@@ -62,7 +62,10 @@ def assign_bins_serially(
                 return write(highest, place, lax.max(read(highest, place), read(keys, row)))
 
             highest = lax.fori_loop(0, tile, raise_highest, highest, unroll=4)
-            flags = (jnp.int32(counted & flag).sum(dtype=jnp.int32) > 0 for flag in (values < read(edges, first), missing))
+            flags = (
+                jnp.int32(counted & flag).sum(dtype=jnp.int32) > 0
+                for flag in (values < read(edges, first), missing)
+            )
             codes = (cell - first_cell).astype(f"uint{layout.bits}")
             return (highest, has_value | ~missing), (codes, *flags)
 

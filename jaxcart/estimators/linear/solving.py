@@ -20,6 +20,7 @@ from jaxcart.estimators.linear.wide import Limits, follow_ridge, follow_working_
 
 MAX_HESSIAN = 2048  # Coefficients. Above this, a smooth objective goes to L-BFGS.
 WORKING_SET_FROM = 256  # Columns. Above this, the lasso works on the promising ones.
+_PARAMETERS_PER_TRIAL_STEP = 24
 _RENEW_EVERY = 5  # Penalties.
 
 Setting = tuple[float, float]  # alpha and l1_ratio.
@@ -80,7 +81,19 @@ class Models:
             return follow_working_set(self.problem, self.units, alphas, l1_ratio, limits)
         if not has_hessian(self.staged.n_columns, n_outputs):
             return follow_ridge(self.problem, alphas, limits)
+        if self.staged.n_columns > WORKING_SET_FROM and alphas[-1] > 0:
+            return self._follow_quickest(alphas)
         return self._follow_newton(alphas, l1_ratio)
+
+    def _follow_quickest(self, alphas: list[float]) -> Iterator[Solution]:
+        """L-BFGS for as long as it ends in less time than one Hessian takes, then Newton."""
+        tol, max_iter = self.options.limits
+        trial = Limits(tol, min(max_iter, self.units.null.size // _PARAMETERS_PER_TRIAL_STEP))
+        for done, solution in enumerate(follow_ridge(self.problem, alphas, trial)):
+            if not solution.converged:
+                yield from self._follow_newton(alphas[done:], 0.0)
+                return
+            yield solution
 
     def _follow_newton(self, alphas: list[float], l1_ratio: float) -> Iterator[Solution]:
         problem, staged = self.problem, self.staged
