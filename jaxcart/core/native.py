@@ -10,6 +10,7 @@ flow. Otherwise XLA silently copies it, at every step.
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
@@ -29,6 +30,11 @@ OPTIONS = {
 }
 
 
+_LARGE_BYTES = 2**17
+
+_in_kernel = ContextVar("in_kernel", default=False)
+
+
 @functools.cache
 def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, jax.Array]]:
     """For an outermost ``jit`` with `OPTIONS`. Discard the second result outside it.
@@ -41,13 +47,14 @@ def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, 
     @functools.wraps(function)
     def run(*arguments: Any, **static: Any) -> tuple[State, jax.Array]:
         def kernel() -> tuple[State, jax.Array]:
+            _in_kernel.set(True)
             arrays = (array for array in jax.tree.leaves(arguments) if array.size)
             firsts = (lax.reshape(lax.slice(a, [0] * a.ndim, [1] * a.ndim), ()) for a in arrays)
             parity = functools.reduce(lax.bitwise_xor, (first.astype(bool) for first in firsts))
             own = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), arguments)
             return function(*own, **static), parity
 
-        result, parity = jax.jit(kernel)()
+        result, parity = copy_context().run(jax.jit(kernel))
         return result, set_xla_metadata(parity, inlineable="false", xla_cpu_small_call="true")
 
     return run
@@ -57,6 +64,22 @@ def apart(compute: Callable[[], State]) -> State:
     """Keep XLA from fusing a computation with its neighbours."""
     mark = functools.partial(set_xla_metadata, inlineable="false")
     return jax.tree.map(mark, jax.jit(compute)())
+
+
+def touching(access: Callable[..., State]) -> Callable[..., State]:
+    """For functions that read or write their first argument, which may be a large array.
+
+    From JAX 0.12, XLA declines to make one kernel of a loop in which independent operations touch
+    large arrays, since threads could share them. It does not count those inside calls.
+    """
+
+    @functools.wraps(access)
+    def run(array: Any, *others: Any, **options: Any) -> State:
+        compute = functools.partial(access, array, *others, **options)
+        is_large = array.size * array.dtype.itemsize >= _LARGE_BYTES
+        return apart(compute) if is_large and _in_kernel.get() else compute()
+
+    return run if jax.__version_info__ >= (0, 12) else access
 
 
 def loop(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
@@ -69,11 +92,13 @@ def groups_of(count: jax.Array, size: int) -> jax.Array:
     return lax.div(count + size - 1, np.int32(size))
 
 
+@touching
 def read(array: Any, place: Any, axis: int = 0) -> jax.Array:
     """One entry along an axis. Here and below, a place out of range means the last one."""
     return lax.dynamic_index_in_dim(array, _unsigned(place), axis, keepdims=False)
 
 
+@touching
 def read_cell(array: Any, *places: Any) -> jax.Array:
     """The scalar at a place on each axis."""
     return lax.reshape(
@@ -81,18 +106,23 @@ def read_cell(array: Any, *places: Any) -> jax.Array:
     )
 
 
+@touching
 def read_many(array: Any, start: Any, count: int) -> jax.Array:
     return lax.dynamic_slice_in_dim(array, _unsigned(start), count)
 
 
+@touching
 def write(array: jax.Array, place: Any, value: Any) -> jax.Array:
     """One entry, or as many as `value` has if it has the array's rank."""
     value = lax.convert_element_type(value, array.dtype)
     return lax.dynamic_update_index_in_dim(array, value, _unsigned(place), 0)
 
 
+@touching
 def add(array: jax.Array, place: Any, value: Any) -> jax.Array:
-    return write(array, place, lax.add(read(array, place), value))
+    place = _unsigned(place)
+    total = lax.add(lax.dynamic_index_in_dim(array, place, keepdims=False), value)
+    return lax.dynamic_update_index_in_dim(array, total, place, 0)
 
 
 def _unsigned(place: Any) -> jax.Array:

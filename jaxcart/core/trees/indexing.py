@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxcart.core.native import loop, read, write
+from jaxcart.core.native import loop, read, touching, write
 
 Pytree = TypeVar("Pytree")
 
@@ -14,6 +14,7 @@ DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 NOWHERE = 2**31 - 1  # An index at which a write is dropped.
 
 
+@touching
 def take(array: Any, *index: Any) -> jax.Array:
     return jnp.asarray(array).at[index].get(**IN_BOUNDS)
 

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int32
 
 from jaxcart.core.arrays import pytree, static
-from jaxcart.core.native import loop, read, write
+from jaxcart.core.native import loop, read, touching, write
 from jaxcart.core.trees.indexing import DROP, NOWHERE, count_before, take
 from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.target import Sums, Target
@@ -51,7 +51,9 @@ class Tile:
     def rows(self, listed: jax.Array) -> jax.Array:
         """The list must have a spare page at its end. Padding gets some row that exists."""
         pages = lax.GatherDimensionNumbers((1,), (), (0,))
-        return lax.gather(listed, self.start[:, None], pages, (PAGE,), mode="promise_in_bounds")
+        return touching(lax.gather)(
+            listed, self.start[:, None], pages, (PAGE,), mode="promise_in_bounds"
+        )
 
     def unfused(self, compute: Callable[[], jax.Array]) -> jax.Array:
         """On a CPU, XLA stops vectorising what it fuses into the indices of a scatter or gather,
