@@ -49,13 +49,13 @@ class Folds:
         """The rows that a fold trains on."""
         if self.assignment is None:
             return self.pairs[fold][0]
-        return np.flatnonzero(np.asarray(self.assignment) != fold)
+        return np.flatnonzero(np.asarray(self.assignment) != int(fold))
 
     def test(self, fold: int | np.integer) -> np.ndarray:
         """The rows that a fold holds out."""
         if self.assignment is None:
             return self.pairs[fold][1]
-        return np.flatnonzero(np.asarray(self.assignment) == fold)
+        return np.flatnonzero(np.asarray(self.assignment) == int(fold))
 
 
 def folds_from_pairs(pairs: Iterable[Pair], n_rows: int) -> Folds:

@@ -127,5 +127,4 @@ def add(array: jax.Array, place: Any, value: Any) -> jax.Array:
 
 def _unsigned(place: Any) -> jax.Array:
     """XLA clips every index, and an unsigned one in fewer instructions."""
-    is_long = isinstance(place, jax.Array) and place.dtype.itemsize == 8
-    return lax.convert_element_type(place, np.uint64 if is_long else np.uint32)
+    return lax.convert_element_type(place, np.uint32)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import jax
 import numpy as np
@@ -14,28 +14,31 @@ from jaxcart.core.compiling import bounded_jit
 
 Result = TypeVar("Result")
 
+# On a CPU, optimising a small table's programs takes longer than all their runs.
+Size: TypeAlias = Literal["tiny", "small", "large"]
+
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {},
+    "tiny": {"xla_backend_optimization_level": 0},
     "small": {"xla_backend_optimization_level": 1},
+    "large": {},
     "gpu": {"xla_gpu_autotune_level": 0},  # Trying variants of each kernel doubles the first fit.
 }
 if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.
-    _OPTIONS["small"]["xla_cpu_use_fusion_emitters"] = False
-_OPTIONS |= {f"native {name}": _OPTIONS[name] | native.OPTIONS for name in ("cpu", "small")}
+    for _size in ("tiny", "small"):
+        _OPTIONS[_size]["xla_cpu_use_fusion_emitters"] = False
+_OPTIONS |= {f"native {size}": _OPTIONS[size] | native.OPTIONS for size in get_args(Size)}
 
 
 @dataclass(frozen=True)
 class Runner:
     """Calls functions under ``jit``. Keyword arguments are static.
 
-    On a CPU, fully optimising the programs of a small table takes seconds and saves nothing.
-
     If some arguments are spread over `mesh`, each of its devices calls the function on its own
     blocks of them. All must reach the same result, which is returned on `device`.
     """
 
     device: Any
-    is_small: bool = False
+    size: Size = "large"
     mesh: Mesh | None = None
 
     @property
@@ -54,7 +57,7 @@ class Runner:
 
     @property
     def _target(self) -> str:
-        return "small" if self.is_small and self.on_cpu else self.device.platform
+        return self.size if self.on_cpu else self.device.platform
 
     def natively(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
         """If `is_native`, as one kernel."""

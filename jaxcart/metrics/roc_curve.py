@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxcart.core import metrics as core
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.metrics import inputs
 
@@ -183,8 +182,7 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     )
     rates = np.c_[sensitivity, specificity]
     placements = ((rates[:-1] + rates[1:]) / 2).ravel()[2 * level + is_positive]
-    pooled_class = np.arange(len(counts)) % 2 == 1
-    auc = core.auc(levels.repeat(2), pooled_class, counts.astype(float))
+    auc = placements[is_positive].mean()
     return Roc(classes[positive], float(auc), curve, is_positive, placements)
 
 

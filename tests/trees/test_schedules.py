@@ -15,6 +15,7 @@ from jaxcart import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.trees import batches
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
@@ -71,6 +72,7 @@ def test_odd_batches_a_small_pool_and_the_gpus_kernel_give_the_same_model(model,
         )
 
     monkeypatch.setattr(batches, "make_schedule", odd_schedule)
+    monkeypatch.setattr(Runner, "is_native", False)
     monkeypatch.setattr(batches, "_batch_size", lambda *_: 3)
     assert_same(fit(model, 1500, "cpu"), expected)
 

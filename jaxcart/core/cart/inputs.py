@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, Shaped
 
 from jaxcart.core.arrays import pytree
-from jaxcart.core.trees.grower import Samples
+from jaxcart.core.trees.samples import Samples
 from jaxcart.core.trees.target import Range, Target, choose_encoding, encode_target
 
 

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int32
 
-from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.arrays import pytree
 from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Reader, Rules, fallback_side, side
+from jaxcart.core.trees.samples import AnySamples
 from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.spans import SideOf, Spans, distribute
 
@@ -34,10 +35,8 @@ class Divider:
     schedule: Schedule
     n_entries: int
 
-    def make_room(self, rows: AnyArray) -> jax.Array:
-        return jnp.pad(
-            rows.ravel(), (0, self.n_entries * (1 + self.binned.layout.has_missing) + PAGE)
-        )
+    def make_room(self, samples: AnySamples) -> jax.Array:
+        return samples.listed(self.n_entries * (1 + self.binned.layout.has_missing) + PAGE)
 
     def by_primary(self, listed: jax.Array, spans: Spans, rules: Rules) -> Division:
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:

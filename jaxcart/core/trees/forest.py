@@ -66,14 +66,11 @@ def sum_values(
     *,
     style: Style,
 ) -> Float[Array, "rows outputs"]:
-    """The sum over some trees of the values of each row's leaves.
-
-    In place of a feature, a leaf's links hold the complement of its row of `values`.
-    """
+    """The sum over some trees of the values of each row's leaves. Links number the leaves."""
 
     def add(total: jax.Array, roots: jax.Array) -> tuple[jax.Array, None]:
         nodes = route(links, X, roots[:, None], style=style)
-        return total + take(values, ~take(links.table, nodes, 0)).sum(0), None
+        return total + take(values, ~take(links.word, nodes)).sum(0), None
 
     at_once = jnp.reshape(roots, (1, -1) if style == "wide" else (-1, 1))
     return lax.scan(add, jnp.zeros((len(X), values.shape[1])), at_once)[0]

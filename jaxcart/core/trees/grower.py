@@ -31,6 +31,7 @@ from jaxcart.core.trees.lanes import best_rules, choose_features, first_best, mi
 from jaxcart.core.trees.layout import max_enumerated_levels
 from jaxcart.core.trees.objective import TIE, Objective
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
+from jaxcart.core.trees.samples import AnySamples
 from jaxcart.core.trees.schedule import PAGE, Schedule
 from jaxcart.core.trees.spans import Spans, halves, join, sum_spans
 from jaxcart.core.trees.splits import Candidates, SplitSearch
@@ -38,20 +39,6 @@ from jaxcart.core.trees.surrogates import Divided, SurrogateFinder
 from jaxcart.core.trees.tables import BlockStore, NodeStore, Source, Store, Tables
 from jaxcart.core.trees.target import Stats, Sums, Target, sum_classes
 from jaxcart.core.trees.tree import LEAF, Nodes, Splits, Trees
-
-
-@pytree
-class Samples:
-    """The training rows of each tree: the first `size` of its list, which may repeat rows."""
-
-    rows: Int32[AnyArray, "trees entries"]
-    size: Int32[AnyArray, " trees"]
-
-    @property
-    def spans(self) -> Spans:
-        return Spans(
-            lax.iota(jnp.int32, len(self.size)) * self.rows.shape[1], jnp.asarray(self.size)
-        )
 
 
 @pytree
@@ -91,16 +78,16 @@ class State:
     is_complete: Bool[Array, ""]
 
 
-def sum_roots(target: Target, samples: Samples, schedule: Schedule) -> Sums:
+def sum_roots(target: Target, samples: AnySamples, schedule: Schedule) -> Sums:
     """[trees, classes] for each channel."""
     require_x64()
-    return sum_spans(target, jnp.pad(samples.rows.ravel(), (0, PAGE)), samples.spans, schedule)
+    return sum_spans(target, samples.listed(PAGE), _spans(samples), schedule)
 
 
 def grow(
     binned: Binned,
     target: Target,
-    samples: Samples,
+    samples: AnySamples,
     root_sums: Sums,
     objective: Objective,
     controls: Controls,
@@ -108,7 +95,9 @@ def grow(
 ) -> tuple[Trees, Bool[Array, ""]]:
     """Grow a tree on each sample. Also return whether they all fit in `schedule.max_splits`."""
     require_x64()
-    grower = Grower(binned, target, objective, controls, schedule, samples.rows.size)
+    grower = Grower(
+        binned, target, objective, controls, schedule, len(samples.size) * samples.n_entries
+    )
     state = lax.while_loop(
         lambda s: s.is_complete & (s.queue.head < s.queue.tail),
         grower.step,
@@ -135,9 +124,9 @@ class Grower:
             self.binned, self.target.first(quantities), self.schedule, self.controls.draws
         )
 
-    def plant(self, samples: Samples, sums: Sums) -> State:
+    def plant(self, samples: AnySamples, sums: Sums) -> State:
         controls, n_roots, n_splits = self.controls, len(samples.size), self.schedule.max_splits
-        number, spans = lax.iota(jnp.int32, n_roots), samples.spans
+        number, spans = lax.iota(jnp.int32, n_roots), _spans(samples)
         zero, no_ticket = jnp.zeros_like(number), jnp.full_like(number, NO_TICKET)
         unlimited = jnp.full(n_roots, jnp.inf)
         roots = Waiting(
@@ -179,7 +168,7 @@ class Grower:
         store = (NodeStore if self.schedule.is_serial else BlockStore).empty(
             self._source(2), n_parts
         )
-        return State(trees, queue, store, self.divider.make_room(samples.rows), jnp.array(True))
+        return State(trees, queue, store, self.divider.make_room(samples), jnp.array(True))
 
     def step(self, state: State) -> State:
         controls, schedule = self.controls, self.schedule
@@ -351,6 +340,11 @@ class Grower:
             label=objective.label(stats).astype(jnp.int32),
             risk=objective.risk(stats),
         )
+
+
+def _spans(samples: AnySamples) -> Spans:
+    starts = lax.iota(jnp.int32, len(samples.size)) * samples.n_entries
+    return Spans(starts, jnp.asarray(samples.size))
 
 
 def _record(

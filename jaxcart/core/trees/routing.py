@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int8, Int32, UInt32
+from jaxtyping import Array, Float, Int8, Int32, Int64, UInt32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, require_x64
-from jaxcart.core.native import Style, apart, groups_of, loop, read, read_many, write
+from jaxcart.core.native import Style, groups_of, loop, read, read_many, write
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, fallback_side, side_of_level
 from jaxcart.core.trees.tree import LEAF, Trees
 
 _CPU_TILE = 1024
 _PAGE = 32
-_LEVELS = 4
+_LEVELS = 4  # Between tests for the end, which wait for an accelerator.
 
 
 @pytree
@@ -57,27 +57,32 @@ def routes_of(trees: Trees) -> Routes:
 class Links:
     """`Routes` arranged so that a step down takes few reads. They cannot be cut or joined."""
 
-    # Each node's feature, then the next node for each side: none, left and right of a factor, or
-    # missing, below and above a threshold. A node is its own next one if the row stops there.
-    table: Int32[AnyArray, "nodes 4"]
+    # At a leaf, the complement of its number. Elsewhere, from the top: the step to the left child
+    # (32 bits), the feature (26 bits), and a side (2 bits) for each of three outcomes. They are a
+    # factor's right, left and neither, or above a threshold, below it and missing.
+    word: Int64[AnyArray, " nodes"]
     threshold: Float[AnyArray, " nodes"]  # NaN for a factor.
     levels: UInt32[AnyArray, "nodes words"]
     fallback: Routes | None  # For the rows that stop where there are surrogates.
 
 
-def links_of(routes: Routes) -> Links:
+def links_of(routes: Routes, leaf_numbers: Any = 0) -> Links:
     xp, rules = namespace(routes.step), routes.primary
-    node = xp.arange(len(routes.step), dtype=np.int32)
     has_surrogates, is_factor = routes.surrogates.score.shape[1] > 0, rules.below == NO_SIDE
     first = xp.where(is_factor, LEFT, rules.below)
-    sides = routes.majority * (not has_surrogates), first, LEFT + RIGHT - first
-    table = xp.stack([rules.feature, *(_child(node, routes.step, side) for side in sides)], 1)
-    threshold = xp.where(is_factor, np.nan, rules.threshold)
-    return Links(table, threshold, rules.levels, routes if has_surrogates else None)
+    sides = (LEFT + RIGHT - first) << 4 | first << 2 | routes.majority * (not has_surrogates)
+    word = routes.step.astype(np.int64) << 32 | rules.feature.astype(np.int64) << 6 | sides
+    return Links(
+        xp.where(routes.step == 0, ~leaf_numbers, word),
+        xp.where(is_factor, np.nan, rules.threshold),
+        rules.levels,
+        routes if has_surrogates else None,
+    )
 
 
-def _child(node: Any, step: Any, side: Any) -> Any:
-    return namespace(node).where((step == 0) | (side == NO_SIDE), node, node + step + side - 1)
+def _child(node: jax.Array, word: jax.Array, side: jax.Array) -> jax.Array:
+    step = (word >> 32).astype(jnp.int32)
+    return node + (step + side - 1) * ((word >= 0) & (side != NO_SIDE))
 
 
 def route(
@@ -153,32 +158,45 @@ class Descent:
 
     def _advance(self, rows: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The nodes some levels further down, and whether each row may go on from there."""
-        node = start
-        for _ in range(_LEVELS):
-            step = partial(self._step, rows, before := node)
-            node = apart(step) if self.style == "serial" else step()
-        is_inside = take(self.links.table, node, 1 + LEFT) != node
-        if (routes := self.links.fallback) is not None:
-            # Most tables never need a surrogate.
-            is_stuck = is_inside & (node == before)
-            fall_back = partial(self._by_fallback, routes, rows, is_stuck)
-            node = lax.cond(is_stuck.any(), fall_back, lambda node: node, node)
-        return node, is_inside & (node != start)
 
-    def _step(self, rows: jax.Array, node: jax.Array) -> jax.Array:
-        links = self.links
-        value = take(self.X, rows, jnp.maximum(take(links.table, node, 0), 0))
-        threshold, is_known = take(links.threshold, node), ~jnp.isnan(value)
-        side = is_known.astype(jnp.int32) + (value >= threshold).astype(jnp.int32)
+        def descend(state: Any) -> Any:
+            _, node, word = state
+            for _ in range(1 if is_serial else _LEVELS):
+                before, node = node, self._step(rows, node, word)
+                word = take(self.links.word, node)
+            return (node != before) & (word >= 0), node, word
+
+        def most_move(state: Any) -> jax.Array:
+            return 2 * state[0].sum(dtype=jnp.int32) > start.size
+
+        is_serial = self.style == "serial"
+        state = jnp.ones(start.shape, bool), start, take(self.links.word, start)
+        moves, node, word = (
+            lax.while_loop(most_move, descend, state) if is_serial else descend(state)
+        )
+        if (routes := self.links.fallback) is None:
+            return node, moves
+        is_stuck = (word >= 0) & ~moves  # Most tables never need a surrogate.
+        fall_back = partial(self._by_fallback, routes, rows, jnp.where(is_stuck, word, -1))
+        freed = lax.cond(is_stuck.any(), fall_back, lambda node: node, node)
+        return freed, moves | (freed != node)
+
+    def _step(self, rows: jax.Array, node: jax.Array, word: jax.Array) -> jax.Array:
+        links, low = self.links, jnp.maximum(word, 0).astype(jnp.uint32)
+        value, threshold = (
+            take(self.X, rows, (low >> 6).astype(jnp.int32)),
+            take(links.threshold, node),
+        )
+        is_known = ~jnp.isnan(value)
+        outcome = is_known.astype(jnp.uint32) + (value >= threshold).astype(jnp.uint32)
         if n_words := links.levels.shape[1]:
             level = value.astype(jnp.int32)
-            word = take(links.levels, node, jnp.clip(level >> 4, 0, n_words - 1))
-            of_level = side_of_level(word, level).astype(jnp.int32)
-            side += (of_level - side) * (jnp.isnan(threshold) & is_known)
-        return take(links.table, node, 1 + side)
+            sides = take(links.levels, node, jnp.clip(level >> 4, 0, n_words - 1))
+            outcome += (side_of_level(sides, level) - outcome) * (jnp.isnan(threshold) & is_known)
+        return _child(node, word, (low >> 2 * outcome & 3).astype(jnp.int32))
 
     def _by_fallback(
-        self, routes: Routes, rows: jax.Array, is_stuck: jax.Array, node: jax.Array
+        self, routes: Routes, rows: jax.Array, word: jax.Array, node: jax.Array
     ) -> jax.Array:
         def read_values(index: tuple, feature: jax.Array) -> tuple[jax.Array, ...]:
             value = take(self.X, rows, feature)
@@ -186,4 +204,4 @@ class Descent:
             return is_below, value.astype(jnp.int32), jnp.isnan(value)
 
         chosen = fallback_side(routes.surrogates, routes.majority, node, read_values, node)
-        return _child(node, take(routes.step, node) * is_stuck, chosen)
+        return _child(node, word, chosen)

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.trees.forest import Grove, bootstrap, tree_by_tree
-from jaxcart.core.trees.grower import Controls, Samples
+from jaxcart.core.trees.grower import Controls
 from jaxcart.core.trees.objective import Classification, Objective
+from jaxcart.core.trees.samples import Samples
 from jaxcart.core.trees.target import Stats
 from jaxcart.estimators.forests.bags import Bags
 from jaxcart.estimators.forests.voting import Forest

@@ -40,7 +40,7 @@ class Forest:
             own = roots[max(start - first, 0) : max(stop - first, 0)]
             size = 1 if stop - start == 1 else _GROVE_TREES
             if len(own):  # Spare trees start at the last node, a leaf of value 0.
-                parts.append((links, values, pad_rows(own, size, len(links.table) - 1)))
+                parts.append((links, values, pad_rows(own, size, len(links.word) - 1)))
 
         def compute(run: Runner, rows: Any) -> Any:
             sums = [run.natively(sum_values, *part, rows, style=run.style) for part in parts]
@@ -75,9 +75,7 @@ def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarra
     values = pad_rows(np.concatenate([tree.values for tree in trees]), length // 2 + _GROVE_TREES)
     leaves = [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
     leaf = pad_rows(np.concatenate(leaves), length, len(values) - 1)
-    links = links_of(routes)
-    links.table[:, 0] = np.where(routes.step == 0, ~leaf, links.table[:, 0])
-    return roots, *jax.device_put((links, values), device)
+    return roots, *jax.device_put((links_of(routes, leaf), values), device)
 
 
 def likeliest(probabilities: Any) -> Any:

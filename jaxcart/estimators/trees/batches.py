@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.arrays import bucket
-from jaxcart.core.trees.grower import Controls, Samples, grow, sum_roots
+from jaxcart.core.trees.grower import Controls, grow, sum_roots
 from jaxcart.core.trees.histogram.selection import kernel_for
 from jaxcart.core.trees.objective import Objective
 from jaxcart.core.trees.pruning import complexities
+from jaxcart.core.trees.samples import AnySamples, Samples
 from jaxcart.core.trees.schedule import Schedule, make_schedule, table_bytes
 from jaxcart.core.trees.target import Stats, Sums
 from jaxcart.core.trees.tree import Trees, subtree
-from jaxcart.estimators.memory import memory_of
+from jaxcart.estimators.memory import memory_of, shareable_zeros
 from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import ROWS
 from jaxcart.estimators.trees.chunks import (
@@ -34,6 +35,7 @@ from jaxcart.estimators.trees.table import Table
 Result = TypeVar("Result")
 
 _SMALL_BATCH_ENTRIES = 2**15
+_MOST_SMALL_TREES = 16
 _FIRST_POOL_BYTES = 2**25
 _POOL_COPIES = 2  # The grower's, and what is made from it.
 
@@ -50,7 +52,7 @@ class Plan(Protocol):
     draws: int | None
     n_rules: int  # Kept for each split.
 
-    def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
+    def samples(self, numbers: np.ndarray, n_entries: int) -> AnySamples:
         """The rows of these trees. The number -1 is padding, and has none."""
 
     def objective_and_controls(
@@ -103,6 +105,8 @@ class Batch:
 def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     """Grow the plan's trees, and yield what `use` makes of each batch on that batch's thread."""
     table = plan.table
+    if table.run.size == "tiny" and plan.n_trees > _MOST_SMALL_TREES:
+        table = replace(table, run=replace(table.run, size="small"))
     n_entries = max(table.length, padded_length(plan.longest_sample, table.data.X.shape[1]))
     memory = memory_of(table.device, table.shards)
     size = _batch_size(plan, n_entries, memory)
@@ -127,7 +131,7 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
         while True:
             tried = schedule
             inputs = table.binned, table.summed, samples, sums, objective, controls
-            trees, is_complete = _run(table, grow, *inputs, schedule=tried)
+            trees, is_complete = table.run.natively(grow, *inputs, schedule=tried)
             if is_complete:
                 return use(Batch(numbers, trees, objective, table.run))
             if tried.max_splits == most_splits:
@@ -146,11 +150,6 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     )
 
 
-def _run(table: Table, function: Callable[..., Result], *inputs: Any, schedule: Schedule) -> Result:
-    run = table.run.natively if schedule.is_serial else table.run
-    return run(function, *inputs, schedule=schedule)
-
-
 def _most_threads(plan: Plan, schedule: Schedule, n_entries: int, memory: float) -> int:
     """Batches at once: as many as half the memory holds. Collectives need one order."""
     table = plan.table
@@ -161,10 +160,10 @@ def _most_threads(plan: Plan, schedule: Schedule, n_entries: int, memory: float)
     return int(np.clip(memory / 2 / (search + pool + LIST_BYTES * n_entries), 1, plan.n_trees))
 
 
-def _place(table: Table, samples: Samples) -> Samples:
+def _place(table: Table, samples: Any) -> AnySamples:
     """On a mesh, each device lists the rows that it holds, by their places in its shard."""
     if not (shards := table.shards):
-        return jax.device_put(samples, table.device)
+        return samples if table.run.is_native else jax.device_put(samples, table.device)
     lists = [
         rows[:size]
         for rows, size in zip(*jax.device_get((samples.rows, samples.size)), strict=True)
@@ -186,7 +185,9 @@ def root_stats(plan: Plan) -> Stats:
 
 
 def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
-    sums = _run(table, sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0))
+    sums = table.run.natively(
+        sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0)
+    )
     return sums, table.target.encoding.decode(tuple(np.asarray(channel).T for channel in sums))
 
 
@@ -195,7 +196,7 @@ def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
     that a fit and a search compile the same program."""
     table = plan.table
     if is_cpu(table.device):
-        return max(1, min(_SMALL_BATCH_ENTRIES // n_entries, 16))
+        return max(1, min(_SMALL_BATCH_ENTRIES // n_entries, _MOST_SMALL_TREES))
     entry_bytes = 32 + _split_bytes(plan) * plan.expected_splits / n_entries
     most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
     n_batches = math.ceil(plan.n_trees / min(most, 1024))
@@ -229,7 +230,7 @@ def _first_schedule(plan: Plan, size: int, n_entries: int) -> Schedule:
 
 
 def stack_samples(lists: Sequence[np.ndarray], n_trees: int, n_entries: int) -> Samples:
-    rows, sizes = np.zeros((n_trees, n_entries), np.int32), np.zeros(n_trees, np.int32)
+    rows, sizes = shareable_zeros((n_trees, n_entries), np.int32), np.zeros(n_trees, np.int32)
     for i, listed in enumerate(lists):
         rows[i, : len(listed)], sizes[i] = listed, len(listed)
     return Samples(rows, sizes)

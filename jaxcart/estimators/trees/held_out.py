@@ -86,7 +86,7 @@ def route_rows(
             pad_rows(roots[start : start + size], size, -1),
         )
         listed = pad_rows(some.astype(np.int32), size)
-        nodes, part = table.run.natively(
+        nodes, part = batch.run.natively(
             _route,
             batch.on_device,
             table.target,

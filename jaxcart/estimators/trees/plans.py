@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.folds import Folds
-from jaxcart.core.trees.grower import Controls, Samples
+from jaxcart.core.trees.grower import Controls
 from jaxcart.core.trees.objective import Objective, Regression, make_classification
+from jaxcart.core.trees.samples import AnySamples, Members, Samples
 from jaxcart.core.trees.target import Stats
+from jaxcart.estimators.memory import shareable_zeros
 from jaxcart.estimators.sampling import class_multipliers, training_rows
 from jaxcart.estimators.trees.batches import list_members, stack_samples
 from jaxcart.estimators.trees.chunks import is_cpu, padded
@@ -104,9 +106,12 @@ class CartPlan:
         ids: Any = folds.assignment if folds else np.zeros(table.data.n_rows, np.uint8)
         return padded(ids, table.length, table.device)
 
-    def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
+    def samples(self, numbers: np.ndarray, n_entries: int) -> AnySamples:
         table, folds = self.table, self.folds
-        if self.assignment is not None and self.options.get("downsample") is None:
+        is_plain = self.options.get("downsample") is None and not (folds and folds.pairs)
+        if is_plain and table.run.is_native:
+            return self._members(numbers, n_entries)
+        if is_plain and self.assignment is not None:
             usable = usable_rows(table, self.options)
             flags = None if usable is None else padded(usable, table.length, table.device)
             return _list_folds(self.assignment, flags, table.data.n_rows, numbers, self.n_folds)
@@ -119,6 +124,15 @@ class CartPlan:
             for number in numbers[numbers >= 0]
         ]
         return stack_samples(lists, len(numbers), n_entries)
+
+    def _members(self, numbers: np.ndarray, n_entries: int) -> Members:
+        usable, folds = usable_rows(self.table, self.options), self.folds
+        is_member = shareable_zeros((len(numbers), n_entries), bool)
+        for flags, number in zip(is_member, numbers[numbers >= 0].tolist(), strict=False):
+            trains = np.asarray(folds.assignment) != number if folds else True
+            flags[: self.table.data.n_rows] = trains if usable is None else trains & usable
+        sizes = np.array([np.count_nonzero(flags) for flags in is_member], np.int32)
+        return Members(is_member, sizes)
 
     def objective_and_controls(
         self, numbers: np.ndarray, roots: Stats

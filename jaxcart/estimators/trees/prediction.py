@@ -32,7 +32,7 @@ def over_rows(
     compute: Callable[[Runner, Any], AnyArray], X: AnyArray, device: Any, *, n_trees: int = 1
 ) -> AnyArray:
     """`compute` on all rows: at once if they are on an accelerator, else in a few fixed sizes."""
-    run = Runner(device, is_small=len(X) * n_trees <= 1024)
+    run = Runner(device, "tiny" if len(X) * n_trees <= 1024 else "large")
     on_device = isinstance(X, jax.Array) and not run.on_cpu
     with jax.enable_x64(True), jax.set_mesh(None):
         if on_device and len(X) * n_trees <= 2**27:

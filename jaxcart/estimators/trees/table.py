@@ -11,7 +11,7 @@ from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.target import Encoding, Range, Target, choose_encoding, encode_target
 from jaxcart.data import Dataset
 from jaxcart.devices import resolve_device
-from jaxcart.estimators.runner import Runner
+from jaxcart.estimators.runner import Runner, Size
 from jaxcart.estimators.shards import Shards, shards_for
 from jaxcart.estimators.trees.bins import bin_table, sample_rows
 from jaxcart.estimators.trees.chunks import RawRows, is_cpu, pad_rows, padded, padded_length
@@ -51,7 +51,9 @@ def prepare(
     encoding = _choose_encoding(data, weight, usable, max(length, longest_sample), device.platform)
     X = np.asarray(data.X) if shards and isinstance(data.X, jax.Array) else data.X
     raw = RawRows(X, length, device)
-    run = Runner(device, length * X.shape[1] <= 2**17, shards.mesh if shards else None)
+    cells = length * X.shape[1]
+    size: Size = "tiny" if cells <= 2**14 else "small" if cells <= 2**17 else "large"
+    run = Runner(device, size, shards.mesh if shards else None)
     binned, any_empty_row = bin_table(data, run, raw, shards, usable, max_bins, encoding)
     if any_empty_row:
         has_value = np.concatenate([~np.isnan(raw.chunk(start)).all(1) for start in raw.starts])
