@@ -13,6 +13,7 @@ from jaxcart.estimators.linear import (
     LogisticRegression,
     SeparationWarning,
     prediction,
+    programs,
     staging,
     wide,
 )
@@ -69,6 +70,24 @@ def test_wide_smooth_models_use_lbfgs():
     with pytest.warns(SeparationWarning):
         model.set_params(alpha=0).fit(X, y, weight)
     assert "too many coefficients for standard errors" in str(model.summary())
+
+
+@pytest.mark.parametrize(("shared", "uses_newton"), [(0, False), (30, True)])
+def test_a_wide_ridge_turns_to_newton_only_if_lbfgs_is_slow(shared, uses_newton, monkeypatch):
+    rng, calls, start = np.random.default_rng(0), [], programs.start
+    X = rng.normal(size=(6000, 400))
+    y = X[:, 0] + rng.normal(size=len(X))
+    X += shared * rng.normal(size=(len(X), 40)) @ rng.normal(size=(40, 400))
+    monkeypatch.setattr(programs, "start", lambda *a, **k: calls.append(1) or start(*a, **k))
+    model = LinearRegression(alpha=0.5, l1_ratio=0, tol=1e-7).fit(X, y)
+    assert bool(calls) == uses_newton
+    assert optimality_gap(model, X, y, np.ones(len(X))) < 1e-6
+
+
+def test_the_logistic_loss_is_exact_to_rounding(x64):
+    link = np.linspace(-40, 40, 8001)
+    found = jax.jit(Logit().loss)(link[None], np.ones(len(link))).value
+    assert_allclose(found, np.logaddexp(0, -link), rtol=2e-15)
 
 
 def test_likelihoods_are_accurate_far_into_the_tails(x64):

@@ -1,8 +1,12 @@
+import jax
 import numpy as np
 import pytest
 
 from jaxcart import CARTClassifier
-from jaxcart.core.trees.binning import choose_edges
+from jaxcart.core.trees.binning import assign_bins, choose_edges, flatten_edges
+from jaxcart.core.trees.binning_serial import assign_bins_serially
+from jaxcart.core.trees.layout import make_layout
+from jaxcart.estimators.runner import Runner
 
 RNG = np.random.default_rng(0)
 SKEWED = {
@@ -54,3 +58,26 @@ def test_a_threshold_lies_between_the_extremes_of_merged_bins():
     (threshold,) = model.tree_.splits.primary.threshold
     assert threshold == pytest.approx((x[x < threshold].max() + x[x >= threshold].min()) / 2)
     assert model.tree_.nodes.rows[1] == (x < threshold).sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_value_gets_the_bin_that_a_search_of_the_edges_finds(dtype, x64):
+    largest = np.finfo(dtype).max
+    awkward = [
+        RNG.choice([-np.inf, -1, 0, 2, np.inf, np.nan], 50_000),
+        RNG.choice([-largest, -largest / 2, 1, largest], 50_000),
+        1 + np.finfo(dtype).eps * RNG.integers(40, size=50_000),
+        np.full(50_000, 7),
+    ]
+    X = np.column_stack([*SKEWED.values(), *awkward])[:8192].astype(dtype)
+    edges = np.stack([choose_edges(column[:3000], 256)[0] for column in X.T])
+    layout = make_layout([256] * 8, [False] * 8, has_missing=True, multiclass=False)
+    inputs = X, np.ones(len(X), bool), flatten_edges(edges, layout)
+    run = Runner(jax.devices("cpu")[0], "small")
+    (words, by_column), seen = run.natively(assign_bins_serially, *inputs, layout=layout)
+
+    for values, own, codes in zip(X.T, edges, np.asarray(by_column), strict=True):
+        expected = np.maximum(np.searchsorted(own[~np.isnan(own)], values, side="right"), 1)
+        np.testing.assert_array_equal(codes, np.where(np.isnan(values), 0, expected))
+    at_once = run(assign_bins, *inputs, layout=layout, on_cpu=False)
+    jax.tree.map(np.testing.assert_array_equal, (words, seen), at_once)

@@ -1,6 +1,8 @@
 """No choice of batch sizes, kernel or device changes a model."""
 
+import re
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -15,8 +17,9 @@ from jaxcart import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from jaxcart.core import native
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees import batches
+from jaxcart.estimators.trees import batches, bins
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -75,6 +78,60 @@ def test_odd_batches_a_small_pool_and_the_gpus_kernel_give_the_same_model(model,
     monkeypatch.setattr(Runner, "is_native", False)
     monkeypatch.setattr(batches, "_batch_size", lambda *_: 3)
     assert_same(fit(model, 1500, "cpu"), expected)
+
+
+def awkward_table(n_rows, n_numbers, n_levels, n_classes, missing):
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame(rng.normal(size=(n_rows, n_numbers)).round(3)).add_prefix("x")
+    X["x1"] = (X["x0"] + X["x1"]).round()
+    signal = X["x0"] * X.iloc[:, -1] + rng.normal(size=n_rows)
+    for count in n_levels:
+        codes = (count * rng.random(n_rows) ** 2).astype(int)
+        X[f"g{count}"], signal = pd.Categorical(codes), signal + codes % 3
+    cuts = np.quantile(signal, np.arange(1, n_classes) / n_classes) if n_classes else None
+    y = np.digitize(signal, cuts) if n_classes else signal
+    return X.mask(rng.random(X.shape) < missing), y
+
+
+@pytest.mark.parametrize(
+    ("model", "table"),
+    [
+        (CARTClassifier(cp=None, max_depth=9), (9000, 37, [300], 2, 0)),
+        (CARTClassifier(cp=None, criterion="entropy"), (600, 2, [5, 19], 11, 0.1)),
+        (CARTRegressor(cp=None, max_bins=None, use_surrogate=1), (5000, 3, [40], 0, 0.1)),
+        (RandomForestClassifier(n_estimators=2, max_features=11), (1500, 12, [3, 12], 3, 0.05)),
+    ],
+    ids=["wide", "classes", "exact", "forest"],
+)
+def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, monkeypatch):
+    X, y = awkward_table(*table)
+    monkeypatch.setattr(bins, "_MOST_COPIED_BYTES", 0)  # Other tests read the copy by column.
+    serial = clone(model).set_params(device="cpu").fit(X, y)
+    predicted = serial.predict(X)
+    monkeypatch.setattr(Runner, "is_native", False)
+    in_blocks = clone(serial).fit(X, y)
+    assert_same(serial, in_blocks)
+    np.testing.assert_allclose(predicted, in_blocks.predict(X), rtol=1e-12)
+
+
+def test_the_cpus_kernel_copies_no_list_or_pool_at_each_step(monkeypatch):
+    """A copy changes no result, but makes a fit's time quadratic."""
+    texts, natively = [], Runner.natively
+
+    def watch(run, function, *arguments, **static):
+        if function.__name__ == "grow":
+            kernel = partial(native.as_one_kernel(function), **static)
+            program = jax.jit(kernel, compiler_options=native.OPTIONS)
+            texts.append(program.lower(*arguments).compile().as_text())
+        return natively(run, function, *arguments, **static)
+
+    monkeypatch.setattr(Runner, "natively", watch)
+    fit(CARTRegressor(max_bins=16), 9000, "cpu")
+    bodies = set(re.findall(r"body=(%[\w.-]+)", texts[0]))
+    loops = [part for part in texts[0].split("\n\n") if part.strip().split(" ")[0] in bodies]
+    copied = re.findall(r"\[(\d+)[\d,]*\]\S* copy\(", "".join(loops))
+    assert len(loops) > 20
+    assert max(map(int, copied), default=0) < 4096
 
 
 @needs_gpu

@@ -2,7 +2,7 @@
 
 A gradient takes one cheap pass over the rows, and a Hessian costs as much as many of those. So on
 large tables the Hessian starts from a sample, follows the steps by BFGS updates, carries over to
-the next penalty, and is computed anew only when the steps stop shrinking fast. That changes the
+the next penalty, and is computed anew only when slow steps have cost as much. That changes the
 route, never the end: the gradient is always exact.
 """
 
@@ -39,7 +39,8 @@ from jaxcart.core.linear.quadratic import (
 
 _CHEAP_HESSIAN = 2**25  # Rows times parameters²: below this, every step gets its own.
 _SLOW = 0.25  # A step more than this times the one before calls for a new Hessian.
-_PARAMETERS_PER_PASS = 32  # A Hessian costs at least one gradient pass for so many parameters.
+# A Hessian costs one gradient pass for so many parameters; more where passes must code factors.
+_PARAMETERS_PER_PASS, _CODED_PARAMETERS_PER_PASS = 16, 64
 _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
 _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
 _SAMPLE_TOL = 1e-3  # A sample's optimum is further than this from that of all rows.
@@ -143,7 +144,8 @@ def solve(
     limit = jnp.where(sampling, _SAMPLE_STEPS, max_iter)
     eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
 
-    patience = jnp.array(free.size // _PARAMETERS_PER_PASS)
+    per_pass = _CODED_PARAMETERS_PER_PASS if problem.design.coding else _PARAMETERS_PER_PASS
+    patience = jnp.array(free.size // per_pass)
 
     def refresh(search: _Search) -> _Search:
         exact = hessian(problem, search.state.coefficients, stride)

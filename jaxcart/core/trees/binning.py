@@ -35,10 +35,10 @@ class Binned:
         """Whether each rule leaves some row of the table without a side."""
         return lax.population_count(rules.levels).sum(-1) < take(self.levels_needed, rules.feature)
 
-    def codes(self, rows: jax.Array, column: jax.Array) -> jax.Array:
+    def codes(self, rows: jax.Array, column: jax.Array, get: Any = take) -> jax.Array:
         if self.by_column is not None:
-            return take(self.by_column, column, rows).astype(jnp.int32)
-        return self.layout.unpack(take(self.words, rows, self.layout.word_of(column)), column)
+            return get(self.by_column, column, rows).astype(jnp.int32)
+        return self.layout.unpack(get(self.words, rows, self.layout.word_of(column)), column)
 
     def threshold(self, column: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
         """A value above all of bin `lower`, and not above any of bin `upper`: the midpoint."""
@@ -139,7 +139,7 @@ class Extremes:
 
 
 def make_binned(
-    words: UInt32[Array, "rows words"], edges: AnyArray, seen: Extremes, layout: Layout
+    words: UInt32[AnyArray, "rows words"], edges: AnyArray, seen: Extremes, layout: Layout
 ) -> Binned:
     """Edges are values of the table, so each is its bin's lowest; only the first may not be."""
     xp, highest = namespace(seen.highest), seen.highest_values()

@@ -44,7 +44,7 @@ def assign_bins_serially(
     first_bins = layout.offsets[:-1] + np.int32(layout.has_missing)
     size = int(np.clip(n_rows // 16, 1, _MOST_STRETCHES))
     spans = first_bins, count_bins(edges, layout)
-    guides = lax.map(lambda span: _make_guide(edges, *span, size), spans)
+    guides = lax.map(lambda span: _make_guide(edges, span[0], span[1], size), spans)
 
     def of_tile(seen: Extremes, part: tuple[Any, Any]) -> tuple[Extremes, Any]:
         rows, counted = part
@@ -71,10 +71,14 @@ def assign_bins_serially(
 
         start = seen.highest, jnp.full(tile, not layout.has_missing)
         columns = lax.iota(jnp.int32, n_columns)
-        (highest, has_value), (codes, *flags) = lax.scan(of_column, start, columns)
-        own = Extremes(highest, *flags, (counted & ~has_value).any())
-        seen = replace(seen, highest=highest).merge(own)
-        return replace(seen, highest=highest), (pack(codes.T, layout), codes)
+        (highest, has_value), (codes, any_below, any_missing) = lax.scan(of_column, start, columns)
+        seen = Extremes(
+            highest,
+            seen.any_below | any_below,
+            seen.any_missing | any_missing,
+            seen.any_empty_row | (counted & ~has_value).any(),
+        )
+        return seen, (pack(codes.T, layout), codes)
 
     tiles = X.reshape(-1, tile, n_columns), counted.reshape(-1, tile)
     seen, (words, codes) = lax.scan(of_tile, Extremes.none(n_cells + 1, n_columns, X.dtype), tiles)

@@ -47,9 +47,8 @@ class Divider:
             jnp.zeros_like(spans.size),
         )
         waiting = spans.start % self.n_entries + 2 * self.n_entries
-        empty = Division(
-            listed, *(Spans(at, nothing) for at in (start, start + spans.size, waiting))
-        )
+        left, right, unrouted = (Spans(at, nothing) for at in (start, start + spans.size, waiting))
+        empty = Division(listed, left, right, unrouted)
         return self._extend(empty, spans, side_of, keep_unrouted=self.binned.layout.has_missing)
 
     def by_fallback(self, division: Division, surrogates: Rules, majority: jax.Array) -> Division:

@@ -89,10 +89,11 @@ class Features:
         cells = [lanes.first_cell(np.arange(lanes.columns.shape[1])) for lanes in self]
         return np.concatenate(cells, dtype=np.int32)
 
-    def drawn_cells(self) -> Any:
+    def drawn_cells(self) -> jax.Array:
         """The first cell of each of the first node's draws."""
         assert self.drawn is not None
-        drawn, first_cells, start = self.drawn[0], 0, 0
+        drawn, start = self.drawn[0], 0
+        first_cells = jnp.zeros_like(drawn)
         for lanes in self:
             has_all = lanes.columns.shape[1] < len(drawn)
             lane = drawn - start if has_all else lax.iota(jnp.int32, len(drawn))

@@ -198,7 +198,7 @@ class Descent:
     def _by_fallback(
         self, routes: Routes, rows: jax.Array, word: jax.Array, node: jax.Array
     ) -> jax.Array:
-        def read_values(index: tuple, feature: jax.Array) -> tuple[jax.Array, ...]:
+        def read_values(index: tuple, feature: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
             value = take(self.X, rows, feature)
             is_below = value < take(routes.surrogates.threshold, *index)
             return is_below, value.astype(jnp.int32), jnp.isnan(value)

@@ -184,7 +184,7 @@ def root_stats(plan: Plan) -> Stats:
     return _sum_roots(plan.table, samples, _first_schedule(plan, 1, length))[1]
 
 
-def _sum_roots(table: Table, samples: Samples, schedule: Schedule) -> tuple[Sums, Stats]:
+def _sum_roots(table: Table, samples: AnySamples, schedule: Schedule) -> tuple[Sums, Stats]:
     sums = table.run.natively(
         sum_roots, table.summed, samples, schedule=replace(schedule, max_splits=0)
     )

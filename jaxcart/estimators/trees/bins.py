@@ -46,6 +46,7 @@ from jaxcart.estimators.trees.limits import (
 )
 
 _EDGE_SAMPLE = 2**16
+_MOST_COPIED_BYTES = 2**27  # A larger table is not worth holding twice, by row and by column.
 
 Codes: TypeAlias = tuple[Any, Any]  # The `words` and `by_column` of a `Binned`.
 
@@ -194,17 +195,21 @@ def _assign_serially(
 ) -> tuple[Codes, Extremes]:
     """Each thread writes its chunks into host arrays, which the device then shares."""
     words = shareable_zeros((length, layout.n_words), np.uint32)
-    by_column = shareable_zeros((len(layout.widths), length), f"uint{layout.bits}")
+    has_copy = words.nbytes <= _MOST_COPIED_BYTES
+    by_column = shareable_zeros((len(layout.widths), length * has_copy), f"uint{layout.bits}")
     on_device = jax.device_put(edges, raw.device)
 
     def of_chunk(start: int) -> Extremes:
         rows = slice(start, start + raw.size)
         inputs = raw.borrow(rows), pad_rows(counted[rows], raw.size), on_device
         found = run.natively(assign_bins_serially, *inputs, layout=layout)
-        (words[rows], by_column[:, rows]), seen = jax.device_get(found)
+        (words[rows], columns), seen = jax.device_get(found)
+        if has_copy:
+            by_column[:, rows] = columns
         return seen
 
-    return (words, by_column), functools.reduce(Extremes.merge, in_parallel(of_chunk, raw.starts))
+    seen = functools.reduce(Extremes.merge, in_parallel(of_chunk, raw.starts))
+    return (words, by_column if has_copy else None), seen
 
 
 def _assign_shards(

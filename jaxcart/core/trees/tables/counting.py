@@ -76,9 +76,11 @@ class Counter:
             firsts, own_columns = read(first_cells, group), read(columns, group)
 
             def row(i: jax.Array) -> Any:
-                number = read(self.listed, self.start + i).astype(jnp.uint32)
-                by_column = self.binned.by_column
-                codes = (read_cell(by_column, c, number).astype(jnp.uint32) for c in own_columns)
+                number = read(self.listed, self.start + i)
+                codes = (
+                    self.binned.codes(number, column, read_cell).astype(jnp.uint32)
+                    for column in own_columns
+                )
                 own = jax.tree.map(
                     lambda a: read(a, number), (self.target.label, self.target.limbs)
                 )

@@ -104,7 +104,8 @@ class NodeStore:
         self, source: Source, listed: jax.Array, whole: Any, parts: list[tuple[Spans, Sums]]
     ) -> tuple["NodeStore", NodeTable]:
         n_channels = 1 + len(source.target.limbs)
-        sums, totals = (), whole.total[:n_channels]
+        sums: Sums = ()
+        totals = whole.total[:n_channels]
         for spans, total in parts:
             own = self.parts[len(sums) :][:n_channels]
             counter = Counter(source.binned, source.target, listed, spans.start[0], spans.size[0])

@@ -29,7 +29,7 @@ Walk: TypeAlias = Callable[[jax.Array], tuple[Any, Callable[..., Sums], Callable
 class Occupied:
     """The cells that may hold rows. Lane ``i`` has entries `start[i]` to `stop[i]` of them."""
 
-    cells: Int32[Array, " cells"]  # Ascending. Unused if `is_dense`: each entry is then its cell.
+    cells: Int32[Array, " cells"]  # Ascending. If `is_dense` they are all cells, and not counted.
     count: Int32[Array, ""]
     start: Int32[Array, " lanes"]
     stop: Int32[Array, " lanes"]
@@ -103,7 +103,7 @@ class NodeTable:
         first_bin = lanes.first_cell(lane) + lanes.binned.layout.has_missing
         return read(occupied.start, number), read(occupied.stop, number), first_bin
 
-    def _levels(self, lanes: Lanes, lane: jax.Array, wanted: Any) -> tuple[jax.Array, ...]:
+    def _levels(self, lanes: Lanes, lane: jax.Array, wanted: Any) -> tuple[Any, ...]:
         """A lane's levels that hold rows, their number, and the cell of its first bin."""
         start, stop, first_bin = self._entries(lanes, lane)
 
@@ -124,8 +124,9 @@ class NodeTable:
             count, step, locate = walk(lane)
             firsts = _accumulate(count, step, state[1])
             best, number = _first_best(count, firsts, total, score)
-            cut = Cut(best, *locate(number), tuple(read(part, number) for part in firsts), total)
-            return jax.tree.map(lambda all, own: write(all, lane, own), state[0], cut), firsts
+            place, above = locate(number)
+            cut = Cut(best, place, above, tuple(read(part, number) for part in firsts), total)
+            return jax.tree.map(lambda field, own: write(field, lane, own), state[0], cut), firsts
 
         def zeros(size: int) -> Sums:
             return tuple(jnp.zeros((size, *part.shape), part.dtype) for part in self.total)
@@ -172,7 +173,7 @@ def _first_best(count: jax.Array, firsts: Sums, total: Sums, score: Score) -> An
 def _sort(levels: jax.Array, count: jax.Array, keys: jax.Array) -> jax.Array:
     """The first `count` levels by key, then by level: Shell's sort, with gaps of 3 g + 1."""
 
-    def with_gap(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def with_gap(state: Any) -> Any:
         gap, levels = state
 
         def insert(offset: jax.Array, levels: jax.Array) -> jax.Array:
