@@ -28,7 +28,7 @@ def is_installed(package):
     return importlib.util.find_spec("sklearn" if package == "scikit-learn" else package)
 
 
-def run_contender(job_name, name, rows, options):
+def run_contender(job_name, name, rows, device_data, options):
     environment = os.environ | {
         "BENCHMARK_DEVICE": options.device,
         "BENCHMARK_TABLES": options.tables or "",
@@ -40,16 +40,17 @@ def run_contender(job_name, name, rows, options):
         # Unbound, their threads can share one core, which would flatter us. The other peers are
         # left free, since their Python threads would inherit the main thread's one core.
         environment["OMP_PROC_BIND"] = "true"
-    request = json.dumps([job_name, name, rows, options.device_data, time.time()])
+    request = json.dumps([job_name, name, rows, device_data, time.time()])
     command = [sys.executable, "-m", "benchmarks.measure", request]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
 
-def run_job(job_name, options):
+def run_job(job_name, device_data, options):
     job = JOBS[job_name]
-    rows = options.rows or job.rows
-    print(f"\n{job_name}. {job.title}; {rows:,} rows, {options.device.upper()}")
+    rows = options.rows or (options.device == "gpu" and job.gpu_rows) or job.rows
+    data = "device" if device_data else "host"
+    print(f"\n{job_name}. {job.title}; {rows:,} rows, {options.device.upper()}, {data} data")
     heading = f"{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}"
     print(f"{'':30}{heading}{job.quality:>10}")
     ours = None
@@ -60,11 +61,12 @@ def run_job(job_name, options):
         if not is_installed(package):
             print(f"{name:30}not installed")
             continue
-        found = run_contender(job_name, name, rows, options)
+        found = run_contender(job_name, name, rows, device_data, options)
         ours = ours or found["warm"]
         if options.output:
             with options.output.open("a") as file:
-                print(json.dumps({"job": job_name, "rows": rows, "name": name} | found), file=file)
+                run = {"job": job_name, "rows": rows, "device": options.device, "data": data}
+                print(json.dumps(run | {"name": name} | found), file=file)
         print(
             f"{name:30}{found['cold']:8.2f}{found['warm']:10.4f}{found['warm'] / ours:8.1f}"
             f"{found['cores']:7.1f}{found['peak'] / 1e6:9.0f}{found['quality']:10.4g}",
@@ -74,7 +76,9 @@ def run_job(job_name, options):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="job", help=f"all, or any of: {', '.join(JOBS)}")
+    parser.add_argument(
+        "jobs", nargs="*", metavar="job", help=f"all, targets, or any of: {', '.join(JOBS)}"
+    )
     parser.add_argument("--rows", type=int, help="instead of each job's own size")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--device-data", action="store_true", help="start from arrays on the GPU")
@@ -82,14 +86,21 @@ def main():
     parser.add_argument("--tables", metavar="FOLDER", help="has adult, bank and diamonds.csv")
     parser.add_argument("--output", type=Path, help="append the figures, for benchmarks.report")
     options = parser.parse_args()
-    names = list(JOBS) if options.jobs == ["all"] else options.jobs or ["tune", "tune-sklearn"]
+    groups = {
+        "all": list(JOBS),
+        "targets": [name for name, job in JOBS.items() if job.target_on(options.device) > 1],
+    }
+    names = [name for given in options.jobs for name in groups.get(given, [given])]
+    names = names or ["tune", "tune-sklearn"]
     if unknown := set(names) - set(JOBS):
         parser.error(f"unknown jobs {sorted(unknown)}; choose from {list(JOBS)}")
     for name in names:
         if name.rpartition("-")[2] in PUBLIC_TARGETS and not options.tables:
             print(f"\n{name} is skipped: it needs --tables")
-        else:
-            run_job(name, options)
+            continue
+        run_job(name, options.device_data, options)
+        if options.device_data and name == "tune-10m":  # It has a target from host data too.
+            run_job(name, False, options)
 
 
 if __name__ == "__main__":

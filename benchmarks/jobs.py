@@ -17,7 +17,11 @@ class Job:
     quality: str = "accuracy"
     # Untimed work for a contender, whose result it gets before the table.
     setup: dict[str, Callable] = field(default_factory=dict)
-    target: float = 1  # The speed-up that is aimed for on a CPU.
+    targets: tuple[float, float] = (1, 1)  # The speed-ups aimed for, on a CPU and on a GPU.
+    gpu_rows: int | None = None
+
+    def target_on(self, device):
+        return self.targets[device == "gpu"]
 
 
 def pair(ours, theirs):
@@ -43,8 +47,8 @@ def full_trees(**options):
     return pair(ours, partial(tree_jobs.fit_sklearn, max_depth=30))
 
 
-def with_model(title, rows, work, fits, table=make_classification, target=1):
-    return Job(title, table, rows, pair(work, work), setup=fits, target=target)
+def with_model(title, rows, work, fits, table=make_classification, targets=(1, 1)):
+    return Job(title, table, rows, pair(work, work), setup=fits, targets=targets)
 
 
 def public_jobs(name, rows):
@@ -71,18 +75,24 @@ A_LOGIT = pair(linear_jobs.logit_jaxcart, linear_jobs.logit_sklearn)
 GLMNET = {"glmnet": linear_jobs.start_glmnet}
 
 TUNING = {
-    "tune": Job("10 folds x 50 cp, depth 10", make_classification, 10**6, TUNE, target=2),
-    "tune-10m": Job("Tuning", make_classification, 10**7, TUNE, target=2),
-    "tune-regression": Job("Tuning, regression", make_regression, 10**6, TUNE, "R2", target=1.5),
+    "tune": Job("10 folds x 50 cp, depth 10", make_classification, 10**6, TUNE, targets=(2, 10)),
+    "tune-10m": Job("Tuning", make_classification, 10**7, TUNE, targets=(2, 5)),
+    "tune-regression": Job(
+        "Tuning, regression", make_regression, 10**6, TUNE, "R2", targets=(1.5, 5)
+    ),
     "tune-sklearn": Job(
-        "Tuning, beside only 11 fits", make_classification, 10**5, TUNE_BESIDE_TREES, target=20
+        "Tuning, beside only 11 fits",
+        make_classification,
+        10**5,
+        TUNE_BESIDE_TREES,
+        targets=(20, 100),
     ),
     "titanic": Job(
         "10 folds x 50 cp, beside a search that regrows",
         tables.titanic,
         792,
         pair(tree_jobs.titanic_jaxcart, tree_jobs.titanic_sklearn),
-        target=30,
+        targets=(30, 30),
     ),
     "tune-weights": Job("Tuning with weights", tables.weighted, 400_000, TUNE),
     "tune-frame": Job("Tuning on text and missing values", tables.frame, 400_000, TUNE),
@@ -108,7 +118,7 @@ TREES = {
         make_classification,
         10**6,
         {"jaxcart": tree_jobs.fit_jaxcart} | boosters(1),
-        target=2,
+        targets=(2, 3),
     ),
     "tree-full": Job("One full tree", make_regression, 100_000, full_trees(), "R2"),
     "tree-small": Job("One full tree", make_classification, 3000, full_trees()),
@@ -116,7 +126,10 @@ TREES = {
 }
 
 FORESTS = {
-    "forest": Job("100 full trees", make_classification, 10**5, forests(), target=3),
+    "forest": Job(
+        "100 full trees", make_classification, 10**5, forests(), targets=(3, 50), gpu_rows=10**6
+    ),
+    "forest-500": Job("500 full trees", make_classification, 10**5, forests(n_estimators=500)),
     "forest-regression": Job("100 regression trees", make_regression, 50_000, forests(), "R2"),
     "forest-classes": Job("100 trees on 10 classes", tables.ten_classes, 20_000, OUT_OF_BAG),
     "forest-wide": Job("100 trees on 1,000 features", tables.wide, 5000, forests()),
@@ -129,8 +142,12 @@ FORESTS = {
 }
 
 PREDICTIONS = {
-    "predict-tree": with_model("A tree of depth 10", 10**6, tree_jobs.predict, A_TREE, target=2),
-    "predict-forest": with_model("100 full trees", 10**6, tree_jobs.predict, A_FOREST, target=2),
+    "predict-tree": with_model(
+        "A tree of depth 10", 10**6, tree_jobs.predict, A_TREE, targets=(2, 20)
+    ),
+    "predict-forest": with_model(
+        "100 full trees", 10**6, tree_jobs.predict, A_FOREST, targets=(2, 20)
+    ),
     "predict-frame": with_model(
         "100 full trees, on text and missing values",
         10**5,
@@ -145,7 +162,12 @@ PREDICTIONS = {
 
 LINEAR = {
     "logistic": Job(
-        "Logistic fit", make_classification, 10**6, linear_jobs.LOGISTIC_FIT, "gradient", target=2
+        "Logistic fit",
+        make_classification,
+        10**6,
+        linear_jobs.LOGISTIC_FIT,
+        "gradient",
+        targets=(2, 30),
     ),
     "lasso": Job(
         "Lasso logistic, 10 folds x 30 penalties",
@@ -154,7 +176,7 @@ LINEAR = {
         linear_jobs.LASSO_SEARCH,
         "log loss",
         GLMNET,
-        target=2,
+        targets=(2, 20),
     ),
     "path": Job(
         "A path of 30 penalties",

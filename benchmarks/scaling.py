@@ -39,7 +39,7 @@ def tune(X, y, folds):
 def measure_size(rows, features, classes, folds, launched):
     job = SimpleNamespace(
         table=functools.partial(make_table, features=features, classes=classes),
-        setup=None,
+        setup={},
         contenders={"jaxcart": functools.partial(tune, folds=folds)},
     )
     return measure(job, "jaxcart", rows, False, launched)

@@ -103,6 +103,7 @@ def awkward_table(n_rows, n_numbers, n_levels, n_classes, missing):
     ],
     ids=["wide", "classes", "exact", "forest"],
 )
+@pytest.mark.filterwarnings("ignore:With use_surrogate")
 def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, monkeypatch):
     X, y = awkward_table(*table)
     monkeypatch.setattr(bins, "_MOST_COPIED_BYTES", 0)  # Other tests read the copy by column.

@@ -37,6 +37,23 @@ class Waiting:
     sibling: Int32[Array, " nodes"]
     sibling_spans: Spans
 
+    @staticmethod
+    def roots(spans: Spans, sums: Sums, seeds: AnyArray) -> "Waiting":
+        number = lax.iota(jnp.int32, len(seeds))
+        return Waiting(
+            node=number,
+            root=number,
+            depth=jnp.zeros_like(number),
+            key=seeds,
+            spans=spans,
+            sums=sums,
+            budget=jnp.full(len(seeds), jnp.inf),
+            ticket=jnp.full_like(number, NO_TICKET),
+            is_larger=jnp.zeros(len(seeds), bool),
+            sibling=number,
+            sibling_spans=spans,
+        )
+
 
 @pytree
 class Queue:
@@ -46,6 +63,11 @@ class Queue:
     head: Int32[Array, ""]
     tail: Int32[Array, ""]
     serial: bool = static()
+
+    @staticmethod
+    def empty(like: Waiting, size: int, *, serial: bool) -> "Queue":
+        ring = jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), like)
+        return Queue(ring, jnp.int32(0), jnp.int32(0), serial)
 
     def push(self, nodes: Waiting, wanted: Bool[Array, " nodes"]) -> "Queue":
         place = jnp.where(wanted, (self.tail + count_before(wanted)) % len(self.ring.node), NOWHERE)

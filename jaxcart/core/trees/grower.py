@@ -1,7 +1,8 @@
 """The one grower. A tree, the trees of all folds and a forest differ only in their lists of rows.
 
-All trees of a batch share one queue of nodes. Each step takes a block of them, builds their
-histograms, scores every candidate split, and divides their rows between their children.
+All trees of a batch share one queue of nodes. Each step takes a block of them (on a CPU, usually
+one), builds their histograms, scores every candidate split, and divides their rows between their
+children.
 """
 
 from dataclasses import dataclass, replace
@@ -19,9 +20,7 @@ from jaxcart.core.trees.binning import Binned
 from jaxcart.core.trees.division import Divider, Division
 from jaxcart.core.trees.frontier import NO_TICKET, Queue, Waiting
 from jaxcart.core.trees.indexing import (
-    NOWHERE,
     count_before,
-    put_each,
     select,
     subtract,
     take,
@@ -30,6 +29,7 @@ from jaxcart.core.trees.indexing import (
 from jaxcart.core.trees.lanes import best_rules, choose_features, first_best, mix
 from jaxcart.core.trees.layout import max_enumerated_levels
 from jaxcart.core.trees.objective import TIE, Objective
+from jaxcart.core.trees.recording import describe, empty_splits, record, start_trees
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
 from jaxcart.core.trees.samples import AnySamples
 from jaxcart.core.trees.schedule import PAGE, Schedule
@@ -38,7 +38,7 @@ from jaxcart.core.trees.splits import Candidates, SplitSearch
 from jaxcart.core.trees.surrogates import Divided, SurrogateFinder
 from jaxcart.core.trees.tables import BlockStore, NodeStore, Source, Store, Tables
 from jaxcart.core.trees.target import Stats, Sums, Target, sum_classes
-from jaxcart.core.trees.tree import LEAF, Nodes, Splits, Trees
+from jaxcart.core.trees.tree import Nodes, Splits, Trees
 
 
 @pytree
@@ -125,50 +125,16 @@ class Grower:
         )
 
     def plant(self, samples: AnySamples, sums: Sums) -> State:
-        controls, n_roots, n_splits = self.controls, len(samples.size), self.schedule.max_splits
-        number, spans = lax.iota(jnp.int32, n_roots), _spans(samples)
-        zero, no_ticket = jnp.zeros_like(number), jnp.full_like(number, NO_TICKET)
-        unlimited = jnp.full(n_roots, jnp.inf)
-        roots = Waiting(
-            number,
-            number,
-            zero,
-            controls.seed,
-            spans,
-            sums,
-            unlimited,
-            no_ticket,
-            zero > 0,
-            zero,
-            spans,
-        )
-        roots, is_open = self._open(roots)
-
-        def padded(arrays: Any, size: int) -> Any:
-            return jax.tree.map(
-                lambda a: jnp.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), arrays
-            )
-
-        words = self.binned.layout.level_words
-        splits = Splits(
-            jnp.zeros(n_splits, jnp.int32),
-            jnp.zeros(n_splits),
-            jnp.zeros(n_splits, jnp.int8),
-            empty_rules((n_splits,), words),
-            empty_rules((n_splits, controls.max_surrogates), words),
-            empty_rules((n_splits, controls.max_competitors), words),
-        )
-        nodes = padded(self._describe(roots), n_roots + 2 * n_splits)
-        trees = Trees(nodes, splits, jnp.int32(0), n_roots, controls.use_surrogate > 0)
-        ring = jax.tree.map(lambda a: jnp.zeros((n_roots + n_splits, *a.shape[1:]), a.dtype), roots)
-        queue = Queue(ring, jnp.int32(0), jnp.int32(0), self.schedule.is_serial).push(
-            roots, is_open
-        )
-        n_parts = (1 + self.binned.layout.has_missing) * (controls.max_surrogates > 0)
-        store = (NodeStore if self.schedule.is_serial else BlockStore).empty(
-            self._source(2), n_parts
-        )
-        return State(trees, queue, store, self.divider.make_room(samples), jnp.array(True))
+        controls, schedule, layout = self.controls, self.schedule, self.binned.layout
+        roots, is_open = self._open(Waiting.roots(_spans(samples), sums, controls.seed))
+        n_rules = controls.max_surrogates, controls.max_competitors
+        room = empty_splits(schedule.max_splits, *n_rules, layout.level_words)
+        trees = start_trees(self._describe(roots), room, uses_surrogates=controls.use_surrogate > 0)
+        queue = Queue.empty(roots, len(is_open) + schedule.max_splits, serial=schedule.is_serial)
+        n_parts = (1 + layout.has_missing) * (controls.max_surrogates > 0)
+        store = (NodeStore if schedule.is_serial else BlockStore).empty(self._source(2), n_parts)
+        listed = self.divider.make_room(samples)
+        return State(trees, queue.push(roots, is_open), store, listed, jnp.array(True))
 
     def step(self, state: State) -> State:
         controls, schedule = self.controls, self.schedule
@@ -210,7 +176,8 @@ class Grower:
         if schedule.kept_tables:
             store, children = self._keep_tables(store, tables, children, is_open)
 
-        trees = _record(state.trees, splits, self._describe(children), number, is_split, schedule)
+        leaves = self._describe(children)
+        trees = record(state.trees, splits, leaves, number, is_split, serial=schedule.is_serial)
         all_fit = (is_split == has_gain).all()
         return State(trees, queue.push(children, is_open), store, division.listed, all_fit)
 
@@ -329,45 +296,12 @@ class Grower:
         return self.target.encoding.decode(tuple(channel.T for channel in sums))
 
     def _describe(self, nodes: Waiting) -> Nodes:
-        objective, stats = self.objective.of(nodes.root), self._stats(nodes.sums)
-        return Nodes(
-            split=jnp.full_like(nodes.node, LEAF),
-            root=nodes.root,
-            depth=nodes.depth,
-            rows=jnp.asarray(stats.rows),
-            weight=objective.weights(stats).T,
-            value=objective.value(stats).T,
-            label=objective.label(stats).astype(jnp.int32),
-            risk=objective.risk(stats),
-        )
+        return describe(nodes, self._stats(nodes.sums), self.objective)
 
 
 def _spans(samples: AnySamples) -> Spans:
     starts = lax.iota(jnp.int32, len(samples.size)) * samples.n_entries
     return Spans(starts, jnp.asarray(samples.size))
-
-
-def _record(
-    trees: Trees,
-    splits: Splits,
-    children: Nodes,
-    number: Any,
-    is_split: jax.Array,
-    schedule: Schedule,
-) -> Trees:
-    put = partial(put_each, serial=schedule.is_serial)
-
-    def place(index: Any) -> jax.Array:
-        return jnp.where(is_split, index, NOWHERE)
-
-    pairs = [place(trees.left_child(number) + side) for side in (0, 1)]
-    nodes = put(trees.nodes, jnp.stack(pairs, 1).ravel(), children)
-    return replace(
-        trees,
-        nodes=replace(nodes, split=put(nodes.split, place(splits.node), number)),
-        splits=put(trees.splits, place(number), splits),
-        n_splits=trees.n_splits + is_split.sum(dtype=jnp.int32),
-    )
 
 
 def _interleave(left: Waiting, right: Waiting) -> Waiting:

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxcart.core.native import loop, write
 from jaxcart.core.trees.binning import Binned
-from jaxcart.core.trees.indexing import take, take_each
+from jaxcart.core.trees.indexing import select, take, take_each
 from jaxcart.core.trees.layout import Group
 from jaxcart.core.trees.objective import TIE
 from jaxcart.core.trees.rules import NO_SIDE, Rules, pack_levels
@@ -177,4 +177,6 @@ def best_rules(rules: Rules, excluded: jax.Array, count: int, schedule: Schedule
     """Each node's `count` best rules, other than that of its `excluded` lane."""
     lanes = lax.broadcasted_iota(jnp.int32, rules.score.shape, 1)
     chosen = _highest(jnp.where(lanes == excluded[:, None], -1, rules.score), count, schedule)
-    return take_each(rules, lax.iota(jnp.int32, len(chosen))[:, None], chosen)
+    best = take_each(rules, lax.iota(jnp.int32, len(chosen))[:, None], chosen)
+    # What a search leaves in a useless rule differs between devices.
+    return select(jnp.greater(best.score, 0), best, jax.tree.map(jnp.zeros_like, best))

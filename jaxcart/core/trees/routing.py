@@ -183,11 +183,8 @@ class Descent:
 
     def _step(self, rows: jax.Array, node: jax.Array, word: jax.Array) -> jax.Array:
         links, low = self.links, jnp.maximum(word, 0).astype(jnp.uint32)
-        value, threshold = (
-            take(self.X, rows, (low >> 6).astype(jnp.int32)),
-            take(links.threshold, node),
-        )
-        is_known = ~jnp.isnan(value)
+        value = take(self.X, rows, (low >> 6).astype(jnp.int32))
+        threshold, is_known = take(links.threshold, node), ~jnp.isnan(value)
         outcome = is_known.astype(jnp.uint32) + (value >= threshold).astype(jnp.uint32)
         if n_words := links.levels.shape[1]:
             level = value.astype(jnp.int32)
