@@ -44,9 +44,10 @@ class Classification:
         # A sum of squared differences, where impurity before minus after would cancel.
         size_a, size_b = sum_classes(a), sum_classes(b)
         if len(a) == 2:
-            spread = 2 * (a[0] * b[1] - a[1] * b[0]) ** 2
+            spread = 2 * (_times(a[0], b[1]) - _times(a[1], b[0])) ** 2
         else:
-            spread = sum_classes((a * size_b - b * size_a) ** 2)
+            difference = _times(a, size_b) - _times(b, size_a)
+            spread = sum_classes(_times(difference, difference))
         return spread / (size_a * size_b * (size_a + size_b))
 
     def least_gain(self, stats: Stats) -> Any:
@@ -87,14 +88,15 @@ class Classification:
     def _losses(self, stats: Stats) -> Any:
         """The loss of predicting each class."""
         mass = _scaled(stats, self.risk_weight)
-        return sum_classes(mass[:, None] * self.loss[(...,) + (None,) * (mass.ndim - 1)])
+        return sum_classes(_times(mass[:, None], self.loss[(...,) + (None,) * (mass.ndim - 1)]))
 
     def _impurity(self, mass: Any) -> Any:
         xp, size = namespace(mass), sum_classes(mass)
         if self.criterion == "gini":
-            return sum_classes(mass * (size - mass)) / size
+            return sum_classes(_times(mass, size - mass)) / size
         if self.criterion == "entropy":
-            return size * xp.log(size) - sum_classes(mass * xp.log(xp.where(mass > 0, mass, 1)))
+            logs = xp.log(xp.where(mass > 0, mass, 1))
+            return _times(size, xp.log(size)) - sum_classes(_times(mass, logs))
         return size - mass.max(0)
 
 
@@ -112,7 +114,7 @@ class Regression:
 
     def gain(self, first: Stats, second: Stats) -> Any:
         a, b = first.weight[0], second.weight[0]
-        return (first.moment * b - second.moment * a) ** 2 / (a * b * (a + b))
+        return (_times(first.moment, b) - _times(second.moment, a)) ** 2 / (a * b * (a + b))
 
     def least_gain(self, stats: Stats) -> Any:
         """What rounding alone can seem to gain, in the targets or in their fixed-point form."""
@@ -132,7 +134,7 @@ class Regression:
         return namespace(stats.rows).zeros_like(stats.rows)
 
     def risk(self, stats: Stats) -> Any:
-        risk = stats.squares - stats.moment * self.mean_response(stats)
+        risk = stats.squares - _times(stats.moment, self.mean_response(stats))
         return namespace(risk).where(risk > self._risk_error(stats), risk, 0)
 
     def most_to_gain(self, stats: Stats) -> Any:
@@ -189,7 +191,16 @@ def make_classification(
 
 
 def _scaled(stats: Stats, multiplier: Any) -> Any:
-    return stats.weight * _leading(multiplier, stats.weight)
+    return _times(stats.weight, _leading(multiplier, stats.weight))
+
+
+def _times(first: Any, second: Any) -> Any:
+    """A product that is rounded before it is added; 0 in place of NaN.
+
+    Compilers fuse the two steps in some programs and not in others, which changes the last digit.
+    """
+    product = first * second
+    return namespace(product).where(product == product, product, 0)
 
 
 def _leading(by_class: Any, like: Any) -> Any:
