@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+from sklearn.base import clone
 
 from jaxcart.core.linear import Logit, Multinomial, Probit, fit_linear
 from jaxcart.estimators.linear import (
     LinearRegression,
     LogisticRegression,
     SeparationWarning,
+    pieces,
     prediction,
     programs,
     staging,
@@ -82,6 +84,27 @@ def test_a_wide_ridge_turns_to_newton_only_if_lbfgs_is_slow(shared, uses_newton,
     model = LinearRegression(alpha=0.5, l1_ratio=0, tol=1e-7).fit(X, y)
     assert bool(calls) == uses_newton
     assert optimality_gap(model, X, y, np.ones(len(X))) < 1e-6
+
+
+@pytest.mark.parametrize("family", ["gaussian", "probit"])
+def test_pieces_on_threads_give_the_fit_and_summary_of_one_pass(family, monkeypatch):
+    X, y, weight = simulate(family, 20_000, 15)
+    X[::50, 3] = np.nan
+    model, sizes = model_of(family, missing="impute", device="cpu"), []
+    whole = clone(model).fit(X, y, weight).summary("HC3")
+
+    monkeypatch.setattr(pieces, "_PIECE_CELLS", 1)
+    monkeypatch.setattr(
+        pieces, "in_parallel", lambda f, parts: sizes.append(len(parts)) or map(f, parts)
+    )
+    found = model.fit(X, y, weight).summary("HC3")
+    assert set(sizes) == {5}
+    assert_allclose(found.coefficients, whole.coefficients, rtol=1e-7, atol=1e-10)
+    assert_allclose(found.residual_quantiles, whole.residual_quantiles, rtol=1e-7)
+    assert (found.deviance, found.aic) == pytest.approx((whole.deviance, whole.aic), rel=1e-10)
+    X[-1, 0] = np.inf
+    with pytest.raises(ValueError, match="infinity in 1 of 20,000 rows"):
+        model.fit(X, y, weight)
 
 
 def test_the_logistic_loss_is_exact_to_rounding(x64):

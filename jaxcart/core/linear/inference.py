@@ -34,6 +34,9 @@ from jaxcart.core.linear.quadratic import cholesky, restrict
 # every row the mean leverage, and the information is well enough conditioned for float32 products.
 NEGLIGIBLE_LEVERAGE = 1e-3
 
+Kind = Literal["none", "quick", "exact"]
+FirstPass = tuple[Any, Any, Any]
+
 
 @pytree
 class Assessment:
@@ -50,13 +53,13 @@ class Assessment:
 
 
 def assess(
-    problem: Problem, solution: Solution, covariances: Literal["none", "quick", "exact"]
+    problem: Problem, solution: Solution, known: FirstPass | None = None, *, covariances: Kind
 ) -> Assessment:
     """Measure a fit. "quick" takes one pass and two float32 Gram matrices, "exact" two and five."""
     heaviest = jnp.max(problem.weight)  # Squared weights must neither overflow nor vanish.
-    quick = jnp.float32 if problem.design.tile <= 2**14 else jnp.float64  # Long sums lose digits.
-    dtype = {"none": None, "quick": quick, "exact": jnp.float64}[covariances]
-    sums, residuals, influence = _first_pass(problem, solution, dtype, heaviest)
+    sums, residuals, influence = known or first_pass(
+        problem, solution, heaviest, covariances=covariances
+    )
 
     n_rows, unit = sums["rows"], problem.units.y_scale
     deviance = 2 * sums["loss"] * unit**2
@@ -72,7 +75,7 @@ def assess(
 
     matrices: dict[str, Array] = {}
     reliable = jnp.array(True)
-    if dtype is not None:
+    if covariances != "none":
         matrices, reliable = _covariances(problem, solution, sums, influence, heaviest, covariances)
     return Assessment(
         n_rows=n_rows,
@@ -85,9 +88,13 @@ def assess(
     )
 
 
-def _first_pass(problem: Problem, solution: Solution, dtype: Any, heaviest: Array) -> Any:
+def first_pass(
+    problem: Problem, solution: Solution, heaviest: Any, *, covariances: Kind
+) -> FirstPass:
     """Sums over the rows, each row's residual, and the largest row's share of the information."""
     family = problem.family
+    quick = jnp.float32 if problem.design.tile <= 2**14 else jnp.float64  # Long sums lose digits.
+    dtype: Any = {"none": None, "quick": quick, "exact": jnp.float64}[covariances]
 
     def measure(tile: Tile) -> tuple[dict[str, Array], Array, Array]:
         link, loss = tile_loss(problem, solution.coefficients, tile)

@@ -7,7 +7,7 @@ route, never the end: the gradient is always exact.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -43,9 +43,11 @@ _SLOW = 0.25  # A step more than this times the one before calls for a new Hessi
 _PARAMETERS_PER_PASS, _CODED_PARAMETERS_PER_PASS = 16, 64
 _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
 _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
-_SAMPLE_TOL = 1e-3  # A sample's optimum is further than this from that of all rows.
+_SAMPLE_TOL = 1e-2  # A sample's optimum is further than this from that of all rows.
 _SAMPLE_STEPS = 8
 _SAMPLE_ROWS = 2**16
+
+Evaluation = tuple[Array, Array]  # The loss and its gradient.
 
 
 @pytree
@@ -73,7 +75,7 @@ class State:
 
 
 @pytree
-class _Search:
+class Search:
     state: State
     target: Coefficients  # The optimum of the quadratic model around the state.
     length: Array  # The share of the way to the target that is tried next.
@@ -117,86 +119,124 @@ def start(problem: Problem, *, penalised: Flag = False) -> State:
     )
 
 
-def solve(
-    problem: Problem,
-    state: State,
-    alpha: Scalar,
-    l1_ratio: Scalar,
-    *,
-    tol: Scalar = 1e-8,
-    max_iter: AnyArray | int = 1000,
-    stride: AnyArray | int = 1,
-    renew: Flag = False,
-) -> tuple[State, Solution]:
-    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
+@pytree
+class Trial:
+    """Where a search needs the loss and its gradient next, if it goes on."""
 
-    With a ``stride`` above 1, only warm the state up, roughly and on a sample of the tiles.
+    point: Coefficients
+    goes_on: Bool[Array, ""]
+
+
+def solve(
+    problem: Problem, state: State, alpha: Scalar, l1_ratio: Scalar, **options: Any
+) -> tuple[State, Solution]:
+    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit."""
+    solver = Solver(problem, alpha, l1_ratio, **options)
+
+    def evaluate(search: Search) -> Evaluation:
+        return loss_and_gradient(problem, solver.trial(search).point, solver.stride)
+
+    search = lax.while_loop(
+        lambda search: solver.trial(search).goes_on,
+        lambda search: solver.advance(search, evaluate),
+        solver.begin(state),
+    )
+    return solver.end(search)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The steps of `solve`.
+
+    With a ``stride`` above 1, they only warm the state up, roughly and on a sample of the tiles.
     ``renew`` replaces a worn Hessian first. Ask for it every few penalties of a path: models in a
     batch then pay for that pass together, and none depends on another's data.
     """
-    sampling, penalised = jnp.asarray(stride > 1), jnp.asarray(alpha > 0)
-    estimable = jnp.where(penalised, problem.units.usable, state.independent)
-    free = free_parameters(estimable, problem.family.n_outputs, penalised)
-    penalty = elastic_net(problem.units, alpha, l1_ratio)
-    # A sample may be separated or singular where the table is not; one row's worth of ridge helps.
-    penalty = Penalty(penalty.l1, penalty.l2 + sampling * stride / problem.design.n_rows)
-    tol = jnp.where(sampling, _SAMPLE_TOL, tol)
-    limit = jnp.where(sampling, _SAMPLE_STEPS, max_iter)
-    eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
 
-    per_pass = _CODED_PARAMETERS_PER_PASS if problem.design.coding else _PARAMETERS_PER_PASS
-    patience = jnp.array(free.size // per_pass)
+    problem: Problem
+    alpha: Scalar
+    l1_ratio: Scalar
+    tol: Scalar = 1e-8
+    max_iter: AnyArray | int = 1000
+    stride: AnyArray | int = 1
+    renew: Flag = False
 
-    def refresh(search: _Search) -> _Search:
-        exact = hessian(problem, search.state.coefficients, stride)
-        state = replace(search.state, hessian=exact)
-        return replace(search, state=state, fresh=jnp.array(True), patience=patience)
+    def begin(self, state: State) -> Search:
+        no, unknown = jnp.array(False), jnp.array(jnp.nan)
+        return Search(
+            state=state,
+            target=state.coefficients,
+            length=jnp.isinf(state.loss).astype(float),  # A step of no size evaluates the state.
+            size=unknown,
+            decrement=unknown,
+            fresh=no,
+            slow=state.worn & self.renew,
+            patience=self._patience,
+            damping=jnp.array(_DAMPING),
+            n_iter=jnp.zeros((), int),
+            converged=no,
+            separated=no,
+        )
 
-    def iterate(search: _Search) -> _Search:
-        search = _when(search.length > 0, lambda s: _try_step(problem, penalty, s, stride), search)
+    def trial(self, search: Search) -> Trial:
+        goes_on = ~search.converged & ~search.separated & (search.n_iter <= self._limit)
+        return Trial(search.state.coefficients + _step(search), goes_on)
+
+    def advance(self, search: Search, evaluate: Callable[[Search], Evaluation]) -> Search:
+        problem, sampling, penalised = self.problem, self.stride > 1, jnp.asarray(self.alpha > 0)
+        free = free_parameters(self._estimable(search), problem.family.n_outputs, penalised)
+        penalty = elastic_net(problem.units, self.alpha, self.l1_ratio)
+        # A sample may be separated or singular where the table is not; one row's ridge helps.
+        penalty = Penalty(penalty.l1, penalty.l2 + sampling * self.stride / problem.design.n_rows)
+        tol = jnp.where(sampling, _SAMPLE_TOL, self.tol)
+        eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
+
+        def refresh(search: Search) -> Search:
+            exact = hessian(problem, search.state.coefficients, self.stride)
+            state = replace(search.state, hessian=exact)
+            return replace(search, state=state, fresh=jnp.array(True), patience=self._patience)
+
+        search = _when(search.length > 0, lambda s: _try_step(penalty, s, *evaluate(s)), search)
         search = _when(~search.fresh & (eager | search.slow), refresh, search)
         return _when(search.length == 0, lambda s: _aim(problem, penalty, free, s, tol), search)
 
-    def unfinished(search: _Search) -> Array:
-        return ~search.converged & ~search.separated & (search.n_iter <= limit)
+    def end(self, search: Search) -> tuple[State, Solution]:
+        state, sampling = search.state, self.stride > 1
+        coefficients = jnp.where(search.converged, search.target, state.coefficients)
+        solution = Solution(
+            coefficients=coefficients,
+            estimable=self._estimable(search),
+            n_iter=jnp.minimum(search.n_iter, self._limit),
+            converged=search.converged,
+            separated=search.separated,
+        )
+        warmed = jnp.where(sampling, coefficients, state.coefficients)
+        loss = jnp.where(sampling, jnp.inf, state.loss)
+        return replace(state, coefficients=warmed, loss=loss, worn=search.n_iter > 3), solution
 
-    no, unknown = jnp.array(False), jnp.array(jnp.nan)
-    search = _Search(
-        state=state,
-        target=state.coefficients,
-        length=jnp.isinf(state.loss).astype(float),  # A step of no size evaluates the state.
-        size=unknown,
-        decrement=unknown,
-        fresh=no,
-        slow=state.worn & renew,
-        patience=patience,
-        damping=jnp.array(_DAMPING),
-        n_iter=jnp.zeros((), int),
-        converged=no,
-        separated=no,
-    )
-    search = lax.while_loop(unfinished, iterate, search)
+    def _estimable(self, search: Search) -> Array:
+        return jnp.where(self.alpha > 0, self.problem.units.usable, search.state.independent)
 
-    state = search.state
-    coefficients = jnp.where(search.converged, search.target, state.coefficients)
-    solution = Solution(
-        coefficients=coefficients,
-        estimable=estimable,
-        n_iter=jnp.minimum(search.n_iter, limit),
-        converged=search.converged,
-        separated=search.separated,
-    )
-    warmed = jnp.where(sampling, coefficients, state.coefficients)
-    loss = jnp.where(sampling, jnp.inf, state.loss)
-    return replace(state, coefficients=warmed, loss=loss, worn=search.n_iter > 3), solution
+    @property
+    def _limit(self) -> Array:
+        return jnp.where(self.stride > 1, _SAMPLE_STEPS, self.max_iter)
+
+    @property
+    def _patience(self) -> Array:
+        per_pass = (
+            _CODED_PARAMETERS_PER_PASS if self.problem.design.coding else _PARAMETERS_PER_PASS
+        )
+        return jnp.array(self.problem.units.null.size // per_pass, int)
 
 
-def _try_step(problem: Problem, penalty: Penalty, search: _Search, stride: Any) -> _Search:
+def _step(search: Search) -> Array:
+    return search.length * (search.target - search.state.coefficients)
+
+
+def _try_step(penalty: Penalty, search: Search, loss: Array, gradient: Array) -> Search:
     """Move if that lowers the objective. If not, blame an old Hessian first, then the length."""
-    state = search.state
-    step = search.length * (search.target - state.coefficients)
+    state, step = search.state, _step(search)
     trial = state.coefficients + step
-    loss, gradient = loss_and_gradient(problem, trial, stride)
     before = state.loss + penalty(state.coefficients)
     promised = search.length * jnp.nan_to_num(search.decrement)
     accept = loss + penalty(trial) <= before * (1 + 1e-10) + 1e-20 - 1e-4 * promised
@@ -216,7 +256,7 @@ def _try_step(problem: Problem, penalty: Penalty, search: _Search, stride: Any) 
     )
 
 
-def _aim(problem: Problem, penalty: Penalty, free: Array, search: _Search, tol: Array) -> _Search:
+def _aim(problem: Problem, penalty: Penalty, free: Array, search: Search, tol: Array) -> Search:
     """Find the next target, and decide from the step to it whether to stop."""
     state, shape = search.state, free.shape
     l1, l2 = (jnp.broadcast_to(part, shape).ravel() for part in (penalty.l1, penalty.l2))

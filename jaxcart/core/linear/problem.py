@@ -72,17 +72,12 @@ def measure(
     included: Bool[AnyArray, " columns"] | bool = True,
     fit_intercept: Flag = True,
     standardize: Flag = True,
+    moments: Any = None,
 ) -> Units:
-    """Find a model's units from its own weighted rows, in one pass."""
+    """Find a model's units from its own weighted rows, in one pass unless given its `moments`."""
     require_x64()
     typical = typical_row(design)
-
-    def moments(tile: Tile) -> tuple[Array, ...]:
-        near = tile.columns - typical
-        targets = matmul(family.targets(tile.y), tile.weight)
-        return matmul(tile.weight, near), matmul(tile.weight, near**2), targets
-
-    mean, square, y_mean = mean_over_rows(moments, design, y, weight)
+    mean, square, y_mean = moments or moments_about(design, y, weight, typical, family=family)
     variance = square - mean**2
     varies = variance > 1e-13 * square + (1e-15 * typical) ** 2  # More than rounding explains.
     size = jnp.sqrt(jnp.where(fit_intercept, square, jnp.abs(variance) + (typical + mean) ** 2))
@@ -104,6 +99,19 @@ def measure(
         penalty_scale=jnp.append(0.0, jnp.where(usable, penalised / scale, 0)),
         null=jnp.pad(intercept[:, None], ((0, 0), (0, len(scale)))),
     )
+
+
+def moments_about(
+    design: Design, y: AnyArray, weight: AnyArray, typical: AnyArray, *, family: Family
+) -> Any:
+    """The weighted means of the columns less a typical row, of their squares and of the targets."""
+
+    def total(tile: Tile) -> tuple[Array, ...]:
+        near = tile.columns - typical
+        targets = matmul(family.targets(tile.y), tile.weight)
+        return matmul(tile.weight, near), matmul(tile.weight, near**2), targets
+
+    return mean_over_rows(total, design, y, weight)
 
 
 def _target_units(

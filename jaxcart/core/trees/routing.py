@@ -17,8 +17,8 @@ from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, fallback_side, side_of_level
 from jaxcart.core.trees.tree import LEAF, Trees
 
-_CPU_TILE = 1024
-_PAGE = 32
+_CPU_TILE = 4096
+_PAGE = 128
 _LEVELS = 4  # Between tests for the end, which wait for an accelerator.
 
 

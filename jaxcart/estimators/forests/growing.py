@@ -19,8 +19,9 @@ from jaxcart.estimators.forests.bags import Bags
 from jaxcart.estimators.forests.voting import Forest
 from jaxcart.estimators.memory import host_memory, require_memory
 from jaxcart.estimators.sampling import class_multipliers
+from jaxcart.estimators.threads import in_parallel
 from jaxcart.estimators.trees.batches import Batch, grow_all, stack_samples
-from jaxcart.estimators.trees.chunks import in_parallel, padded
+from jaxcart.estimators.trees.chunks import padded
 from jaxcart.estimators.trees.plans import make_objective
 from jaxcart.estimators.trees.settings import NO_LIMIT, at_most
 from jaxcart.estimators.trees.table import Table

@@ -13,7 +13,8 @@ from jaxcart.core.trees.routing import Links, links_of
 from jaxcart.data import Dataset
 from jaxcart.estimators.forests.bags import Bags
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees.chunks import in_parallel, pad_rows
+from jaxcart.estimators.threads import in_parallel
+from jaxcart.estimators.trees.chunks import pad_rows
 from jaxcart.estimators.trees.prediction import device_copy, over_rows
 
 _GROVE_TREES = 25

@@ -15,6 +15,7 @@ from jaxcart.core.linear import design, inference, lbfgs, newton
 from jaxcart.core.linear import problem as objective
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
+from jaxcart.core.linear.newton import Search, Solver, Trial
 from jaxcart.core.linear.problem import Problem, Units
 
 
@@ -65,3 +66,24 @@ solve = _for_each_model(newton.solve)
 solve_lbfgs = _for_each_model(lbfgs.solve_lbfgs)
 loss_and_gradient = _for_each_model(objective.loss_and_gradient)
 assess = _for_each_model(inference.assess, "covariances")
+first_pass = _for_each_model(inference.first_pass, "covariances")
+typical_row = bounded_jit(design.typical_row)
+moments_about = bounded_jit(objective.moments_about, static_argnames=("family",))
+
+
+@bounded_jit
+def begin(problem: Problem, state: newton.State, **options: Any) -> tuple[Search, Trial]:
+    solver = Solver(problem, **options)
+    return (search := solver.begin(state)), solver.trial(search)
+
+
+@bounded_jit
+def advance(problem: Problem, search: Search, found: Any, **options: Any) -> tuple[Search, Trial]:
+    """`found` is the loss and its gradient at the last trial's point."""
+    solver = Solver(problem, **options)
+    return (search := solver.advance(search, lambda _: found)), solver.trial(search)
+
+
+@bounded_jit
+def end(problem: Problem, search: Search, **options: Any) -> tuple[newton.State, newton.Solution]:
+    return Solver(problem, **options).end(search)

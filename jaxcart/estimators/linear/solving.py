@@ -15,6 +15,7 @@ from jaxcart.core.linear.problem import Problem, Units, original_scale
 from jaxcart.data.processes import of_each_share
 from jaxcart.estimators.linear import programs
 from jaxcart.estimators.linear.diagnostics import refuse_unusable_values
+from jaxcart.estimators.linear.pieces import Pieces, cut_into_pieces
 from jaxcart.estimators.linear.staging import Staged
 from jaxcart.estimators.linear.wide import Limits, follow_ridge, follow_working_set, pull
 
@@ -46,6 +47,7 @@ class Models:
     units: Units  # The problem's, on the host.
     means: np.ndarray | None  # [*models, parts], if there are factors or values to impute.
     included: np.ndarray  # [*models, columns]
+    pieces: Pieces | None
 
     def solutions(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, Solution]]:
         """Solve each distinct setting, warm-started from the next larger ``alpha``."""
@@ -100,12 +102,15 @@ class Models:
         n_parameters = problem.family.n_outputs * (1 + staged.n_columns)
         stride = sample_stride(replace(problem.design, n_rows=staged.data.n_rows), n_parameters)
         shared = {"l1_ratio": l1_ratio, **self.options.limits._asdict()}
-        solve = functools.partial(programs.solve, problem, **shared)
+        solve = functools.partial(self.pieces.solve if self.pieces else programs.solve, problem)
         state = programs.start(problem, penalised=alphas[0] > 0)
         if stride > 1:
-            state, _ = solve(state, alpha=alphas[0], stride=stride, renew=False)
+            state, _ = programs.solve(
+                problem, state, alpha=alphas[0], stride=stride, renew=False, **shared
+            )
         for count, alpha in enumerate(alphas, 1):
-            state, solution = solve(state, alpha=alpha, stride=1, renew=count % _RENEW_EVERY == 0)
+            renew = count % _RENEW_EVERY == 0
+            state, solution = solve(state, alpha=alpha, stride=1, renew=renew, **shared)
             yield jax.device_get(solution)
 
 
@@ -134,6 +139,10 @@ def set_up(
 
     padded = np.zeros((*weight.shape[:-1], staged.n_columns), bool)
     padded[..., : layout.n_columns] = included
+    moments, pieces = None, None
+    if weight.ndim == 1 and (pieces := cut_into_pieces(staged, design, placed_y, placed_weight)):
+        typical = programs.typical_row(design)
+        moments = pieces.mean(lambda *part: programs.moments_about(*part, typical, family=family))
     units = programs.measure(
         design,
         placed_y,
@@ -142,12 +151,13 @@ def set_up(
         family=family,
         fit_intercept=options.fit_intercept,
         standardize=options.standardize,
+        moments=moments,
     )
     host_units = jax.device_get(units)
     if not (np.isfinite(host_units.scale).all() and np.isfinite(host_units.y_scale).all()):
         refuse_unusable_values(X, staged.data.schema, allow_missing=options.impute)
     problem = Problem(design, placed_y, placed_weight, units, family)
-    return Models(staged, options, problem, host_units, means, included)
+    return Models(staged, options, problem, host_units, means, included, pieces)
 
 
 def _has_missing(X: AnyArray) -> bool:

@@ -92,9 +92,13 @@ def _assess(models: Models, solution: Solution, penalised: bool) -> tuple[Assess
         kind = "quick"
     else:
         kind = "exact"
-    found = programs.assess(models.problem, solution, covariances=kind)
-    if not found.reliable:
-        found = programs.assess(models.problem, solution, covariances="exact")
+
+    def assess(kind: str) -> Assessment:
+        known = models.pieces and models.pieces.first_pass(models.problem, solution, kind)
+        return programs.assess(models.problem, solution, known, covariances=kind)
+
+    if not (found := assess(kind)).reliable:
+        found = assess("exact")
     shards = models.staged.shards
     residuals = shards.collect(found.residuals) if shards else found.residuals
     return jax.device_get(replace(found, residuals=found.n_rows)), residuals

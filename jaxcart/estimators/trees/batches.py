@@ -22,9 +22,9 @@ from jaxcart.core.trees.tree import Trees, subtree
 from jaxcart.estimators.memory import memory_of, shareable_zeros
 from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import ROWS
+from jaxcart.estimators.threads import in_parallel
 from jaxcart.estimators.trees.chunks import (
     gather,
-    in_parallel,
     is_cpu,
     pad_rows,
     padded_length,

@@ -29,10 +29,10 @@ from jaxcart.data.processes import SpreadMatrix
 from jaxcart.estimators.memory import memory_of, shareable_zeros
 from jaxcart.estimators.runner import Runner
 from jaxcart.estimators.shards import Shards
+from jaxcart.estimators.threads import in_parallel
 from jaxcart.estimators.trees.chunks import (
     RawRows,
     as_features,
-    in_parallel,
     is_cpu,
     pad_rows,
     padded,

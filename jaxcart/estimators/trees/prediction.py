@@ -12,7 +12,8 @@ from jaxcart.core.native import Style
 from jaxcart.core.trees.routing import Links, links_of, route, routes_of
 from jaxcart.core.trees.tree import Trees
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees.chunks import borrower, gather, in_parallel, pad_rows
+from jaxcart.estimators.threads import in_parallel
+from jaxcart.estimators.trees.chunks import borrower, gather, pad_rows
 
 Copy = TypeVar("Copy")
 

@@ -1,0 +1,80 @@
+"""One model's passes over a large table, a piece of the rows on each of a CPU's cores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcart.core.arrays import bucket
+from jaxcart.core.linear.design import Design
+from jaxcart.core.linear.inference import FirstPass
+from jaxcart.core.linear.newton import Solution, State
+from jaxcart.core.linear.problem import Problem
+from jaxcart.estimators.linear import programs
+from jaxcart.estimators.linear.staging import Staged
+from jaxcart.estimators.threads import in_parallel
+
+_PIECE_CELLS = 2**22
+_LEAST_PIECES = 4
+_TILE_CELLS = 2**14  # XLA would spread the operations on a larger tile over threads of its own.
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Views of the staged rows: each one's design, target and weights."""
+
+    parts: list[tuple[Design, np.ndarray, np.ndarray]]
+    shares: np.ndarray  # Of the weight.
+    heaviest: float
+
+    def mean(self, of_piece: Callable[..., Any]) -> Any:
+        """Combine weighted means over the rows. An overflow shows in the result."""
+        means = in_parallel(lambda part: jax.device_get(of_piece(*part)), self.parts)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return jax.tree.map(lambda *own: np.einsum("p,p...->...", self.shares, own), *means)
+
+    def solve(self, problem: Problem, state: State, **options: Any) -> tuple[State, Solution]:
+        """`newton.solve`, with its loop on the host."""
+        search, trial = programs.begin(problem, state, **options)
+        found = np.zeros(()), np.zeros(trial.point.shape)
+        while trial.goes_on:
+            if np.asarray(search.length) > 0:
+                found = self.mean(partial(_evaluate, problem, trial.point))
+            search, trial = programs.advance(problem, search, found, **options)
+        return programs.end(problem, search, **options)
+
+    def first_pass(self, problem: Problem, solution: Solution, covariances: str) -> FirstPass:
+        def of_piece(part: tuple[Any, ...]) -> FirstPass:
+            own = _on(problem, part), solution, self.heaviest
+            return jax.device_get(programs.first_pass(*own, covariances=covariances))
+
+        sums, residuals, influences = zip(*in_parallel(of_piece, self.parts), strict=True)
+        total = jax.tree.map(lambda *own: np.sum(own, 0), *sums)
+        return total, np.concatenate(residuals), np.max(influences)
+
+
+def cut_into_pieces(staged: Staged, design: Design, y: Any, weight: Any) -> Pieces | None:
+    """None unless that pays."""
+    n_rows, width = staged.data.n_rows, bucket(staged.n_columns, 1)
+    size = max(_PIECE_CELLS // width, 2**12)
+    if staged.device.platform != "cpu" or staged.shards or n_rows < _LEAST_PIECES * size:
+        return None
+    X, y, weight = map(np.asarray, (design.X, y, weight))
+    design, parts = replace(design, tile=max(_TILE_CELLS // width, 256)), []
+    for start in range(0, n_rows, size):
+        rows = slice(start, start + size)
+        own = jax.device_put((X[rows], np.int64(min(size, n_rows - start))), staged.device)
+        parts.append((replace(design, X=own[0], n_rows=own[1]), y[rows], weight[rows]))
+    totals = np.array([part[2].sum(dtype=float) for part in parts])
+    return Pieces(parts, totals / totals.sum(), float(weight.max()))
+
+
+def _on(problem: Problem, part: tuple[Any, ...]) -> Problem:
+    return Problem(part[0], part[1], part[2], problem.units, problem.family)
+
+
+def _evaluate(problem: Problem, point: Any, *part: Any) -> Any:
+    return programs.loss_and_gradient(_on(problem, part), point)
