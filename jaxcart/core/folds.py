@@ -91,16 +91,22 @@ def assign_rows(
     if xp is not np:
         require_x64()
     n_rows, last_stratum = len(strata), 2**_STRATUM_BITS - 1
-    row = rank = xp.arange(n_rows, dtype=xp.uint64)
-    stratum = xp.minimum(strata.astype(xp.uint64), last_stratum - 1)
-    if present is not None:
-        rank = xp.cumsum(present, dtype=xp.uint64) - 1
+    stratum = xp.minimum(strata.astype(xp.uint32), last_stratum - 1)
+    if present is None:
+        keys = _hash(xp.arange(n_rows, dtype=xp.uint64), seed)
+    else:
+        keys = _hash(xp.cumsum(present, dtype=xp.uint64) - 1, seed)
         stratum = xp.where(present, stratum, last_stratum)
     row_bits = n_rows.bit_length()
-    shuffled = _hash(rank, seed) >> (_STRATUM_BITS + row_bits) << row_bits
-    order = xp.sort(stratum << (64 - _STRATUM_BITS) | shuffled | row) & (2**row_bits - 1)
+    keys >>= _STRATUM_BITS + row_bits  # In place on the host, where memory for keys is slow to get.
+    keys <<= row_bits
+    keys |= stratum.astype(xp.uint64) << (64 - _STRATUM_BITS)
+    keys |= xp.arange(n_rows, dtype=xp.uint32)
+    keys = xp.sort(keys)
+    keys &= 2**row_bits - 1
+    order = keys.view(xp.int64)
 
-    dealt = (row % n_folds).astype(_id_type(n_folds))
+    dealt = xp.tile(xp.arange(n_folds, dtype=_id_type(n_folds)), n_rows // n_folds + 1)[:n_rows]
     assignment = xp.empty_like(dealt)
     if xp is not np:
         return assignment.at[order].set(dealt, unique_indices=True)
@@ -137,14 +143,22 @@ def assign_groups(
 
 
 def _hash(counter: Any, seed: Any) -> Any:
-    """The ``counter``-th numbers of the SplitMix64 stream that starts from the mixed seed."""
-    return _mix((counter + 1) * np.uint64(0x9E3779B97F4A7C15) + _mix(seed))
+    """The ``counter``-th numbers of the SplitMix64 stream that starts from the mixed seed.
+
+    A host ``counter`` is overwritten.
+    """
+    step = np.uint64(0x9E3779B97F4A7C15)
+    counter *= step
+    counter += _mix(seed.copy()) + step
+    return _mix(counter)
 
 
 def _mix(bits: Any) -> Any:
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> 31
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> shift
+        bits *= np.uint64(factor)
+    bits ^= bits >> 31
+    return bits
 
 
 def _are_complements(train: np.ndarray, test: np.ndarray, n_rows: int) -> bool:

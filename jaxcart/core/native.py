@@ -23,12 +23,15 @@ State = TypeVar("State")
 # How to visit rows: by scalars inside one kernel, in tiles that fit a CPU's cache, or all at once.
 Style: TypeAlias = Literal["serial", "tiled", "wide"]
 
-# XLA would hand large operations to a library or to other threads, which one kernel cannot call.
+_SKIPPED_PASSES = (
+    "cpu-parallel-task-assigner",  # One kernel cannot call other threads.
+    "while-loop-invariant-code-motion",  # It would run parts of the branches that are not taken.
+    "while-loop-constant-sinking",  # It only lengthens the compilation.
+)
 OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",  # Nor can one kernel call a library.
+    "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
 }
-
 
 _LARGE_BYTES = 2**17
 

@@ -123,7 +123,7 @@ def _quartiles(residuals: AnyArray, n_rows: int) -> np.ndarray:
     if on_accelerator(residuals):
         below, above = np.asarray(_ranked(residuals, ranks))
     else:
-        below, above = np.sort(np.asarray(residuals)[:n_rows])[ranks]
+        below, above = np.partition(np.asarray(residuals)[:n_rows], ranks.ravel())[ranks]
     return below + (above - below) * (position % 1)
 
 

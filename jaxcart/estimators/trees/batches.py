@@ -34,7 +34,7 @@ from jaxcart.estimators.trees.table import Table
 
 Result = TypeVar("Result")
 
-_SMALL_BATCH_ENTRIES = 2**15
+_SMALL_BATCH_ENTRIES, _SMALL_BATCH_CELLS = 2**15, 2**19
 _MOST_SMALL_TREES = 16
 _FIRST_POOL_BYTES = 2**25
 _POOL_COPIES = 2  # The grower's, and what is made from it.
@@ -162,6 +162,8 @@ def _most_threads(plan: Plan, schedule: Schedule, n_entries: int, memory: float)
 
 def _place(table: Table, samples: Any) -> AnySamples:
     """On a mesh, each device lists the rows that it holds, by their places in its shard."""
+    if table.order:
+        return table.order.of_samples(samples)
     if not (shards := table.shards):
         return samples if table.run.is_native else jax.device_put(samples, table.device)
     lists = [
@@ -196,7 +198,8 @@ def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
     that a fit and a search compile the same program."""
     table = plan.table
     if is_cpu(table.device):
-        return max(1, min(_SMALL_BATCH_ENTRIES // n_entries, _MOST_SMALL_TREES))
+        entries = min(_SMALL_BATCH_ENTRIES, _SMALL_BATCH_CELLS // table.data.X.shape[1])
+        return max(1, min(entries // n_entries, _MOST_SMALL_TREES))
     entry_bytes = 32 + _split_bytes(plan) * plan.expected_splits / n_entries
     most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
     n_batches = math.ceil(plan.n_trees / min(most, 1024))

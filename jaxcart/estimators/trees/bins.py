@@ -102,7 +102,11 @@ def bin_table(
             layout, lowest, codes, seen = assign()
     words, by_column = codes
     binned = replace(make_binned(words, lowest, seen, layout), by_column=by_column)
-    return binned if shards else jax.device_put(binned, raw.device), bool(seen.any_empty_row)
+    if not shards:
+        binned = jax.device_put(binned, raw.device)
+    if run.is_native:  # The device reads the host's array, which can still be rearranged.
+        binned = replace(binned, words=words)
+    return binned, bool(seen.any_empty_row)
 
 
 def _find_edges(

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcart.core.arrays import AnyArray
+from jaxcart.core.folds import Folds
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.tree import Trees, subtree
 from jaxcart.data import Dataset
@@ -23,6 +24,7 @@ from jaxcart.estimators.batch import FoldResult, Options, Request
 from jaxcart.estimators.folds import resolve_folds
 from jaxcart.estimators.trees.cp_table import choose_cp
 from jaxcart.estimators.trees.fitting import describe, fit_grid, fit_tree
+from jaxcart.estimators.trees.locality import sorted_for_folds
 from jaxcart.estimators.trees.plans import longest_sample
 from jaxcart.estimators.trees.prediction import final_nodes, look_up
 from jaxcart.estimators.trees.settings import check_options, wants_xval
@@ -76,11 +78,11 @@ class CART(Estimator):
                 name="xval",
             )
         if table is None or longest_sample(folds) > table.length:
-            table = self._prepare(data, longest_sample(folds))
+            table = self._prepare(data, vars(self), folds)
         return fit_tree(table, vars(self), folds)
 
-    def _prepare(self, data: Dataset, longest: int) -> Table:
-        table = prepare(data, self.max_bins, self.device, longest)
+    def _prepare(self, data: Dataset, options: Options, folds: Folds | None) -> Table:
+        table = prepare(data, self.max_bins, self.device, longest_sample(folds))
         if self.use_surrogate < 2 and table.binned.layout.has_missing:
             warnings.warn(
                 f"With use_surrogate={self.use_surrogate}, rows with missing values can stay at "
@@ -88,14 +90,14 @@ class CART(Estimator):
                 "they are. use_surrogate=2 sends every row to a leaf.",
                 stacklevel=4,
             )
-        return table
+        return sorted_for_folds(table, options, folds)
 
     def _fit_batch(
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Options], Self]:
         for candidate in request.candidates:
             check_options(candidate, self._criteria)
-        table = self._prepare(data, longest_sample(request.folds))
+        table = self._prepare(data, {**vars(self), **request.candidates[0]}, request.folds)
         from_batch = fit_grid(table, vars(self), request, report)
 
         def refit(candidate: Options) -> Any:

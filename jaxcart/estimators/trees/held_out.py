@@ -85,7 +85,9 @@ def route_rows(
             rows[start : start + size],
             pad_rows(roots[start : start + size], size, -1),
         )
-        listed = pad_rows(some.astype(np.int32), size)
+        listed = pad_rows(
+            (table.order.places(some) if table.order else some).astype(np.int32), size
+        )
         nodes, part = batch.run.natively(
             _route,
             batch.on_device,

@@ -47,7 +47,12 @@ def over_rows(
             chunk = jax.device_put(borrow(slice(start, start + size)), device)
             return np.asarray(compute(run, chunk))[: len(rows) - start]
 
-        return np.concatenate(list(in_parallel(of_chunk, range(0, max(len(rows), 1), size))))
+        starts = range(0, max(len(rows), 1), size)
+        for start, part in zip(starts, in_parallel(of_chunk, starts), strict=True):
+            if not start:
+                result = np.empty((len(rows), *part.shape[1:]), part.dtype)
+            result[start : start + size] = part
+        return result
 
 
 def _chunk_size(n_rows: int, n_features: int, n_trees: int, on_cpu: bool) -> int:

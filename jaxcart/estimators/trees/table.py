@@ -16,6 +16,7 @@ from jaxcart.estimators.shards import Shards, shards_for
 from jaxcart.estimators.trees.bins import bin_table, sample_rows
 from jaxcart.estimators.trees.chunks import RawRows, is_cpu, pad_rows, padded, padded_length
 from jaxcart.estimators.trees.limits import check_rows
+from jaxcart.estimators.trees.row_order import RowOrder
 
 _SCALE_SAMPLE = 2**10
 _MAGNITUDE_LIMITS = {"sample_weight": 1e30, "y": 1e90}
@@ -34,6 +35,7 @@ class Table:
     length: int  # The rows and their padding.
     shards: Shards | None
     summed: Target  # The target, with its rows laid out as those of `binned` are.
+    order: RowOrder | None = None  # Of the rows of `binned` and of both targets.
 
     @property
     def device(self) -> Any:
