@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.model_selection import ShuffleSplit
 
 from jaxcart import (
     CARTClassifier,
@@ -19,7 +20,7 @@ from jaxcart import (
 )
 from jaxcart.core import native
 from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.trees import batches, bins
+from jaxcart.estimators.trees import batches, bins, locality, row_order
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -113,6 +114,34 @@ def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, monkeyp
     in_blocks = clone(serial).fit(X, y)
     assert_same(serial, in_blocks)
     np.testing.assert_allclose(predicted, in_blocks.predict(X), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "cv"),
+    [
+        (CARTRegressor(cp=1e-3, xval=4), 3),
+        (CARTClassifier(cp=1e-3, downsample=1), ShuffleSplit(3, random_state=0)),
+    ],
+    ids=["folds", "lists"],
+)
+def test_rows_sorted_by_a_pilot_tree_give_the_same_search(model, cv, monkeypatch):
+    X, y, weight = messy_table(3000, model.__sklearn_tags__().estimator_type)
+    weight[::7] = 0
+    search = GridSearchCV(model.set_params(device="cpu"), {"cp": [1e-3, 1e-2]}, cv=cv)
+    monkeypatch.setattr(bins, "_MOST_COPIED_BYTES", 0)
+    expected = clone(search).fit(X, y, sample_weight=weight)
+
+    orders, by = [], row_order.RowOrder.by
+    monkeypatch.setattr(row_order.RowOrder, "by", lambda keys: orders.append(by(keys)) or orders[0])
+    monkeypatch.setattr(row_order, "_BLOCK", 256)
+    monkeypatch.setattr(locality, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(locality, "_PILOT_ROWS", 500)
+    search.fit(X, y, sample_weight=weight)
+
+    (order,) = orders
+    assert (order.places(np.arange(3000)) != np.arange(3000)).mean() > 0.9
+    pd.testing.assert_frame_equal(search.results_, expected.results_, check_exact=True)
+    assert_same(search.best_estimator_, expected.best_estimator_)
 
 
 def test_the_cpus_kernel_copies_no_list_or_pool_at_each_step(monkeypatch):

@@ -162,7 +162,7 @@ class Solver:
     renew: Flag = False
 
     def begin(self, state: State) -> Search:
-        no, unknown = jnp.array(False), jnp.array(jnp.nan)
+        no, unknown = jnp.array(False), jnp.array(jnp.nan, jnp.float64)
         return Search(
             state=state,
             target=state.coefficients,
@@ -172,7 +172,7 @@ class Solver:
             fresh=no,
             slow=state.worn & self.renew,
             patience=self._patience,
-            damping=jnp.array(_DAMPING),
+            damping=jnp.array(_DAMPING, jnp.float64),
             n_iter=jnp.zeros((), int),
             converged=no,
             separated=no,
@@ -286,7 +286,7 @@ def _aim(problem: Problem, penalty: Penalty, free: Array, search: Search, tol: A
     return replace(
         search,
         target=target,
-        length=jnp.where(failed, 0.0, 1.0),
+        length=(~failed).astype(float),
         size=size,
         decrement=decrement,
         slow=failed | ((rate > _SLOW) & (search.patience <= 0)),

@@ -137,18 +137,7 @@ class Descent:
                 reached, goes_on = self._advance(own, read_many(nodes, page * size, size))
                 is_real = page * size + lax.iota(jnp.int32, size) < count
                 places = jnp.where(is_real, own - rows[0], len(rows))
-                goes_on = (goes_on & is_real).astype(jnp.int32)
-
-                def keep(i: jax.Array, state: Any) -> Any:
-                    kept, waiting, nodes, ends = state
-                    return (
-                        kept + read(goes_on, i),
-                        write(waiting, kept, read(own, i)),
-                        write(nodes, kept, read(reached, i)),
-                        write(ends, read(places, i), read(reached, i)),
-                    )
-
-                return lax.fori_loop(0, size, keep, state, unroll=8)
+                return _note_page(state, own, places, reached, goes_on & is_real)
 
             empty = np.int32(0), jnp.zeros_like(rows), jnp.zeros_like(rows), ends
             return loop(groups_of(count, size), of_page, empty)
@@ -202,3 +191,21 @@ class Descent:
 
         chosen = fallback_side(routes.surrogates, routes.majority, node, read_values, node)
         return _child(node, word, chosen)
+
+
+def _note_page(
+    state: Any, rows: jax.Array, places: jax.Array, reached: jax.Array, goes_on: jax.Array
+) -> Any:
+    """Write down where each row is, and append those that go on to the next round's lists."""
+    steps = goes_on.astype(jnp.int32)
+
+    def note(i: jax.Array, state: Any) -> Any:
+        kept, waiting, nodes, ends = state
+        return (
+            kept + read(steps, i),
+            write(waiting, kept, read(rows, i)),
+            write(nodes, kept, read(reached, i)),
+            write(ends, read(places, i), read(reached, i)),
+        )
+
+    return lax.fori_loop(0, len(rows), note, state, unroll=8)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -42,9 +41,14 @@ class Pieces:
         found = np.zeros(()), np.zeros(trial.point.shape)
         while trial.goes_on:
             if np.asarray(search.length) > 0:
-                found = self.mean(partial(_evaluate, problem, trial.point))
+                found = self._loss_and_gradient(problem, trial.point, options["stride"])
             search, trial = programs.advance(problem, search, found, **options)
         return programs.end(problem, search, **options)
+
+    def _loss_and_gradient(self, problem: Problem, point: Any, stride: int) -> Any:
+        if stride > 1:
+            return jax.device_get(programs.loss_and_gradient(problem, point, stride=stride))
+        return self.mean(lambda *part: programs.loss_and_gradient(_on(problem, part), point))
 
     def first_pass(self, problem: Problem, solution: Solution, covariances: str) -> FirstPass:
         def of_piece(part: tuple[Any, ...]) -> FirstPass:
@@ -74,7 +78,3 @@ def cut_into_pieces(staged: Staged, design: Design, y: Any, weight: Any) -> Piec
 
 def _on(problem: Problem, part: tuple[Any, ...]) -> Problem:
     return Problem(part[0], part[1], part[2], problem.units, problem.family)
-
-
-def _evaluate(problem: Problem, point: Any, *part: Any) -> Any:
-    return programs.loss_and_gradient(_on(problem, part), point)

@@ -105,9 +105,7 @@ class Models:
         solve = functools.partial(self.pieces.solve if self.pieces else programs.solve, problem)
         state = programs.start(problem, penalised=alphas[0] > 0)
         if stride > 1:
-            state, _ = programs.solve(
-                problem, state, alpha=alphas[0], stride=stride, renew=False, **shared
-            )
+            state, _ = solve(state, alpha=alphas[0], stride=stride, renew=False, **shared)
         for count, alpha in enumerate(alphas, 1):
             renew = count % _RENEW_EVERY == 0
             state, solution = solve(state, alpha=alpha, stride=1, renew=renew, **shared)

@@ -15,12 +15,14 @@ from jaxcart.devices import resolve_device
 from jaxcart.estimators.linear.terms import Layout
 from jaxcart.estimators.memory import memory_of, require_memory, shareable_zeros
 from jaxcart.estimators.shards import Shards, shards_for
+from jaxcart.estimators.threads import in_parallel
 
 _SMALL_CELLS = 2**18  # Tables up to this size share their programs: compiling is their main cost.
 _SMALL_WIDTH = 64
 _CPU_TILE_CELLS = 2**16  # A tile in float64 stays in the second-level cache.
 _ACCELERATOR_TILE_CELLS = 2**25
 _UPLOAD_CHUNKS = 32
+_COPIED_BYTES = 2**24  # By one thread: fresh memory is slow to get.
 
 
 @dataclass(frozen=True)
@@ -133,8 +135,11 @@ def upload_in_chunks(X: np.ndarray, capacity: int, device: Any) -> jax.Array:
 
 
 def _pad(values: AnyArray, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    padded = shareable_zeros(shape, dtype)
-    padded[tuple(map(slice, values.shape))] = values
+    padded, values = shareable_zeros(shape, dtype), np.asarray(values)
+    own = padded[tuple(map(slice, values.shape))]
+    n_parts = 1 + values.nbytes // _COPIED_BYTES
+    parts = zip(np.array_split(own, n_parts), np.array_split(values, n_parts), strict=True)
+    list(in_parallel(lambda part: np.copyto(*part, casting="unsafe"), parts))
     return padded
 
 

@@ -35,9 +35,6 @@ class Occupied:
     stop: Int32[Array, " lanes"]
     is_dense: Bool[Array, ""]
 
-    def cell(self, entry: jax.Array) -> jax.Array:
-        return read(self.cells, entry)
-
 
 @pytree
 class NodeTable:
@@ -58,13 +55,13 @@ class NodeTable:
             start, stop, first_bin = self._entries(lanes, lane)
 
             def is_empty(entry: jax.Array) -> jax.Array:
-                return (entry < stop - 1) & ~self._at(self.occupied.cell(entry))[0].any()
+                return (entry < stop - 1) & ~self._at(self._cell(entry))[0].any()
 
             def locate(number: jax.Array) -> Any:
                 above = lax.while_loop(is_empty, lambda entry: entry + 1, start + number + 1)
-                return (self.occupied.cell(at) - first_bin for at in (start + number, above))
+                return (self._cell(at) - first_bin for at in (start + number, above))
 
-            return stop - start - 1, lambda i: self._at(self.occupied.cell(start + i)), locate
+            return stop - start - 1, lambda i: self._at(self._cell(start + i)), locate
 
         return self._best(lanes, score, walk, lanes.group.bins)
 
@@ -93,6 +90,9 @@ class NodeTable:
 
         return self._best(lanes, score, walk, 2**n_bits)
 
+    def _cell(self, entry: jax.Array) -> jax.Array:
+        return read(self.occupied.cells, entry)
+
     def _at(self, cell: jax.Array) -> Sums:
         size = len(self.total[0])
         return tuple(read_many(part, cell * size, size) for part in self.sums)
@@ -109,7 +109,7 @@ class NodeTable:
 
         def append(entry: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
             levels, count = state
-            cell = self.occupied.cell(start + entry)
+            cell = self._cell(start + entry)
             return write(levels, count, cell - first_bin), count + self._at(cell)[0].any()
 
         is_wanted = read(jnp.broadcast_to(wanted, lanes.columns.shape)[0], lane)
