@@ -27,12 +27,16 @@ def read_results(path):
     return results
 
 
+def times(ratio):
+    return f"{ratio:.{2 if ratio < 3 else 1 if ratio < 10 else 0}f}{TIMES}"
+
+
 def table(results):
     heading = ["Job", "What", "Rows", "Fastest peer", "Its warm", "Our warm", "Speed-up", "Target"]
     heading += ["Cold, its / ours", "Quality, its / ours"]
     lines = [f"| {' | '.join(heading)} |", "|---" * len(heading) + "|"]
     for row in results.itertuples():
-        speedup = f"{row.speedup:.{1 if row.speedup < 10 else 0}f}{TIMES}"
+        speedup = times(row.speedup)
         cells = [
             f"`{row.job}`" + (", device data" if row.data == "device" else ""),
             JOBS[row.job].title,
@@ -54,12 +58,11 @@ def draw(results, path):
     figure, ax = plt.subplots(figsize=(7, 1 + 0.2 * len(results)), layout="constrained")
     places, speedup = range(len(results)), results["speedup"]
     colours = ["#2a6fb0" if ratio >= 1 else "#c8552d" for ratio in speedup]
-    bars = ax.barh(places, speedup - 1, left=1, color=colours)
-    ax.bar_label(bars, [f"{ratio:.3g}" for ratio in speedup.round(1)], padding=3, fontsize=8)
+    ax.barh(places, speedup - 1, left=1, color=colours)
     aimed = results["target"].where(results["target"] > 1)
     ax.scatter(aimed, places, marker="|", color="black", s=90, label="Target", zorder=3)
     ax.set(xscale="log", xlabel="The fastest peer's warm time over jaxcart's")
-    ax.set_yticks(places, results["job"], fontsize=8)
+    ax.set_yticks(places, results["job"] + "   " + speedup.map(times), fontsize=8)
     ax.margins(x=0.1, y=0.01)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.axvline(1, color="grey", linewidth=0.8)

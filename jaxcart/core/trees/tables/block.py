@@ -80,6 +80,7 @@ class BlockStore:
 
     @staticmethod
     def empty(source: Source, n_parts: int) -> "BlockStore":
+        """Only a `NodeStore` sets room aside for the parts that `count_parts` counts."""
         size, n_cells = source.schedule.kept_tables, int(source.binned.layout.offsets[-1])
         shape = size, source.target.encoding.n_classes, n_cells
         return BlockStore(zero_sums(source.target, *shape) if size else None, Tickets.none(size))
