@@ -104,7 +104,7 @@ def assign_rows(
     keys |= xp.arange(n_rows, dtype=xp.uint32)
     keys = xp.sort(keys)
     keys &= 2**row_bits - 1
-    order = keys.view(xp.int64)
+    order = keys.astype(xp.int32)
 
     dealt = xp.tile(xp.arange(n_folds, dtype=_id_type(n_folds)), n_rows // n_folds + 1)[:n_rows]
     assignment = xp.empty_like(dealt)

@@ -126,8 +126,13 @@ def brier(predictions: Predictions) -> Scores:
 def auc(score: AnyArray, is_positive: AnyArray, weight: AnyArray) -> Scores:
     """The chance that a positive row outscores a negative one, a tie counting half."""
     ranked, positive, negative = _rank(score, is_positive, weight)
-    beaten = (_weight_before(ranked, negative) - _weight_after(ranked, negative)) / 2
-    return 0.5 + _ratio(_mean(beaten, positive), negative.sum(-1))
+    lead = _weight_before(ranked, negative) - _weight_after(ranked, negative)
+    return auc_from_leads(lead, positive, negative.sum(-1))
+
+
+def auc_from_leads(lead: AnyArray, positive: AnyArray, all_negative: Any) -> Scores:
+    """A score's `lead` is the negative rows' weight below it, less their weight above it."""
+    return 0.5 + _ratio(_mean(lead / 2, positive), all_negative)
 
 
 def average_precision(score: AnyArray, is_positive: AnyArray, weight: AnyArray) -> Scores:

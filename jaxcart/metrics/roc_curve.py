@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxcart.core.metrics import auc_from_leads
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.metrics import inputs
 
@@ -182,7 +183,9 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     )
     rates = np.c_[sensitivity, specificity]
     placements = ((rates[:-1] + rates[1:]) / 2).ravel()[2 * level + is_positive]
-    auc = placements[is_positive].mean()
+    negatives = below[:, 0]
+    lead = negatives[:-1] - (negatives[-1] - negatives[1:])
+    auc = auc_from_leads(lead, counts[1::2].astype(float), negatives[-1])
     return Roc(classes[positive], float(auc), curve, is_positive, placements)
 
 

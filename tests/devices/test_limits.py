@@ -44,7 +44,7 @@ def test_a_feature_with_too_many_bins_is_refused_before_the_others_are_sorted(mo
 
     monkeypatch.setattr(bins, "choose_edges", counted)
     monkeypatch.setattr(limits, "MAX_BINS", 2**16)
-    monkeypatch.setattr("jaxcart.estimators.trees.chunks._cores", lambda: 1)
+    monkeypatch.setattr("jaxcart.estimators.threads._cores", lambda: 1)
     huge = np.broadcast_to(np.arange(2.0**19)[:, None], (2**19, 1000))
     with pytest.raises(ValueError, match=r"'x0' would have more than 65,536 bins.*Lower max_bins"):
         tree(max_bins=None).fit(huge, np.arange(2**19) % 2)
@@ -87,7 +87,7 @@ def test_a_forest_too_large_for_memory_stops_after_its_first_trees(monkeypatch):
 
 
 def test_a_memory_mapped_table_is_never_copied_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxcart.estimators.trees.chunks._cores", lambda: 2)
+    monkeypatch.setattr("jaxcart.estimators.threads._cores", lambda: 2)
     mapped = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float64, (300_000, 50))
     np.random.default_rng(0).random(out=mapped)
     labels, model = mapped[:, 7] > 0.5, tree(max_depth=1)

@@ -94,8 +94,8 @@ def test_a_class_that_a_fold_lacks_gets_probability_zero():
     assert_allclose(found[2, 0][:, ::2], model.fit(X[train], y[train]).predict_proba(X[test]))
 
 
-def test_leave_one_out_runs_in_pieces_and_matches_the_closed_form(monkeypatch):
-    monkeypatch.setattr(search, "CPU_PIECE_BYTES", 2**23)
+def test_leave_one_out_runs_in_groups_and_matches_the_closed_form(monkeypatch):
+    monkeypatch.setattr(search, "CPU_GROUP_BYTES", 2**23)
     X, y, _ = simulate("gaussian", 2001)
     pairs = list(model_selection.LeaveOneOut().split(X))
     found = held_out(LinearRegression(device="cpu"), X, y, None, pairs, [{}])

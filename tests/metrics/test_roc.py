@@ -46,6 +46,12 @@ def test_auc_survives_many_tied_pairs_and_tiny_scores():
     assert evaluate([0, 0, 1], proba=[0, 0, 1e-12]).auc == 1
 
 
+def test_the_curve_and_the_metrics_give_the_very_same_auc():
+    truth = np.arange(1000) % 2
+    for score in np.random.default_rng(0).random((20, 1000)).round(3):
+        assert roc(truth, score).auc == evaluate(truth, proba=score).auc
+
+
 def test_every_threshold_gives_its_point_also_between_neighbouring_floats():
     truth, score = [0, 1, 0, 1, 1], [0.25, np.nextafter(0.25, 1), 0.6, 0.6, 0.9]
     for threshold, *rates in roc(truth, score).curve.to_numpy():

@@ -140,6 +140,15 @@ def test_out_of_bag_figures_tell_signal_from_noise():
             copy.oob_importances(*arguments)
 
 
+def test_labels_changed_after_the_fit_do_not_reach_the_importances():
+    X = np.random.default_rng(0).normal(size=(600, 4))
+    y = (X[:, 0] > 0).astype(np.int32)
+    model = RandomForestClassifier(n_estimators=30).fit(X, y)
+    before = model.oob_importances()
+    y[:] = 1 - y
+    assert model.oob_importances().equals(before)
+
+
 def test_a_grid_over_sizes_grows_one_forest_a_fold_and_equals_separate_fits(penguins, monkeypatch):
     from jaxcart.estimators.forests import models
 

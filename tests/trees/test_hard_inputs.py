@@ -113,6 +113,17 @@ def test_a_class_of_weight_zero_is_absent():
     assert not model.predict_proba(X)[:, 1].any()
 
 
+def test_leaves_with_equal_shares_of_weighted_classes_have_equal_probabilities():
+    sizes = np.array([3, 5, 7, 9, 11, 13])
+    X = np.repeat(np.arange(12.0), np.c_[3 * sizes, np.full(6, 30)].ravel())[:, None]
+    y = np.concatenate([np.r_[np.arange(3 * size) % 3 > 0, np.full(30, 2)] for size in sizes])
+    model = CARTClassifier(cp=None, min_samples_leaf=1, class_weight=[0.7, 0.1, 0.3]).fit(X, y)
+    mixed = np.arange(0.0, 12, 2)[:, None]
+    assert len(set(model.apply(mixed))) == 6
+    (proba,) = np.unique(model.predict_proba(mixed), axis=0)
+    np.testing.assert_allclose(proba, [7 / 9, 2 / 9, 0])
+
+
 @pytest.mark.parametrize(
     ("n_levels", "rows_each", "n_classes"), [(60, 5, 3), (300, 2, 2), (3000, 4, 2)]
 )

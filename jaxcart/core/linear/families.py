@@ -175,7 +175,7 @@ def linear_predictor(
 
 
 def _log1p_up_to_one(x: Array) -> Array:
-    """As twice atanh(x / (2 + x)), whose series is exact to rounding and far faster than XLA's."""
+    """log(1 + x) on [0, 1], as the series of 2 atanh(x / (2 + x)): far faster than XLA's."""
     z = x / (2 + x)
     square, series = z * z, jnp.zeros_like(x)
     for odd in range(33, 0, -2):

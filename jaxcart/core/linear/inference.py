@@ -34,8 +34,8 @@ from jaxcart.core.linear.quadratic import cholesky, restrict
 # every row the mean leverage, and the information is well enough conditioned for float32 products.
 NEGLIGIBLE_LEVERAGE = 1e-3
 
-Kind = Literal["none", "quick", "exact"]
-FirstPass = tuple[Any, Any, Any]
+Kind = Literal["none", "quick", "exact"]  # Of covariances.
+FirstPass = tuple[Any, Any, Any]  # What `first_pass` returns.
 
 
 @pytree

@@ -38,7 +38,7 @@ from jaxcart.core.linear.quadratic import (
 )
 
 _CHEAP_HESSIAN = 2**25  # Rows times parameters²: below this, every step gets its own.
-_SLOW = 0.25  # A step more than this times the one before calls for a new Hessian.
+_SLOW = 0.25  # A step more than this times the one before uses up patience.
 # A Hessian costs one gradient pass for so many parameters; more where passes must code factors.
 _PARAMETERS_PER_PASS, _CODED_PARAMETERS_PER_PASS = 16, 64
 _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
@@ -130,7 +130,10 @@ class Trial:
 def solve(
     problem: Problem, state: State, alpha: Scalar, l1_ratio: Scalar, **options: Any
 ) -> tuple[State, Solution]:
-    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit."""
+    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
+
+    The options are those of `Solver`.
+    """
     solver = Solver(problem, alpha, l1_ratio, **options)
 
     def evaluate(search: Search) -> Evaluation:

@@ -63,8 +63,11 @@ class Classification:
         return stats.weight[0] / sum_classes(stats.weight)
 
     def value(self, stats: Stats) -> Any:
-        mass = _scaled(stats, self.risk_weight)
-        return mass / sum_classes(mass)
+        """From the classes' shares, so that nodes with equal shares tie exactly in a ROC curve."""
+        share, multiplier = stats.weight / sum_classes(stats.weight), self.risk_weight
+        mass = _times(share, _leading(multiplier, share))
+        is_even = (multiplier == multiplier[:1]).all(0)
+        return namespace(mass).where(is_even, share, mass / sum_classes(mass))
 
     def label(self, stats: Stats) -> Any:
         losses = self._losses(stats)
@@ -195,9 +198,10 @@ def _scaled(stats: Stats, multiplier: Any) -> Any:
 
 
 def _times(first: Any, second: Any) -> Any:
-    """A product that is rounded before it is added; 0 in place of NaN.
+    """A product that is rounded before it is added.
 
     Compilers fuse the two steps in some programs and not in others, which changes the last digit.
+    Replacing NaN by 0 serves only to keep them apart.
     """
     product = first * second
     return namespace(product).where(product == product, product, 0)

@@ -39,6 +39,8 @@ class Members:
         return self.is_member.shape[1]
 
     def listed(self, spare: int) -> jax.Array:
+        """Without a branch: every row is written, and the next overwrites one that is no member."""
+
         def list_tree(tree: jax.Array, listed: jax.Array) -> jax.Array:
             def append(row: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
                 return write(state[0], state[1], row), state[1] + read_cell(

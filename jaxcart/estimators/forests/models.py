@@ -4,6 +4,7 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -92,7 +93,7 @@ class RandomForest(Estimator):
             )
         totals = gains.sum(1, keepdims=True)
         shares = (gains / np.where(totals > 0, totals, 1)).sum(0)
-        _training_data[forest] = data
+        _training_data[forest] = replace(data, y=data.y.copy())  # It may be the user's array.
         return {
             "forest_": forest,
             "bags_": bags,

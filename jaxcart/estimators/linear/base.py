@@ -110,7 +110,7 @@ class LinearModel(Estimator):
             for alpha in grid:
                 solution = solutions[alpha, self.l1_ratio]
                 coefficients.append(self._publish(models, solution, present, alpha))
-                found = programs.assess(models.problem, solution, covariances="none")
+                found = programs.assess(models.problem, solution, None, covariances="none")
                 explained.append(1 - float(found.deviance) / (float(found.null_deviance) or np.nan))
         failures = count_failures(list(solutions.values()))
         warn_of_failures(failures, self.max_iter, n_fits=len(solutions))

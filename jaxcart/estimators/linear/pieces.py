@@ -57,7 +57,8 @@ class Pieces:
 
         sums, residuals, influences = zip(*in_parallel(of_piece, self.parts), strict=True)
         total = jax.tree.map(lambda *own: np.sum(own, 0), *sums)
-        return total, np.concatenate(residuals), np.max(influences)
+        padding = np.full(len(problem.y) - sum(map(len, residuals)), np.nan)
+        return total, np.concatenate([*residuals, padding]), np.max(influences)
 
 
 def cut_into_pieces(staged: Staged, design: Design, y: Any, weight: Any) -> Pieces | None:

@@ -1,4 +1,4 @@
-"""All folds and penalties of a search, in pieces that share one copy of the rows."""
+"""All folds and penalties of a search, in groups that share one copy of the rows."""
 
 import math
 import threading
@@ -28,8 +28,8 @@ from jaxcart.estimators.linear.weighting import (
     without_absent_rows,
 )
 
-CPU_PIECE_BYTES = 2**27  # For each thread.
-ACCELERATOR_PIECE_BYTES = 2**31
+CPU_GROUP_BYTES = 2**27  # For each thread.
+ACCELERATOR_GROUP_BYTES = 2**31
 _REPORTED_CELLS = 2**23  # Predictions in one report.
 _FEW_FITS = 32  # On a small table, so few take less time than compiling a program for a batch.
 
@@ -60,17 +60,17 @@ class Search:
         first, on_mesh = resolve_device(device, self.data.X), isinstance(device, jax.sharding.Mesh)
         has_threads = first.platform == "cpu" and not on_mesh
         n_threads = joblib.cpu_count() if has_threads else 1  # Collectives need one order.
-        size = self._piece_size(layout.n_columns, first, n_threads)
+        size = self._group_size(layout.n_columns, first, n_threads)
         live = without_absent_rows(self.data, self.data.weight)
         staged = stage(live, layout, device if on_mesh else first, n_models=size * n_outputs)
         if staged.small and n_folds * len(self.settings) <= _FEW_FITS:
             size, n_threads = 1, 1
 
         failures = np.zeros(2, int)
-        pieces = [range(start, min(start + size, n_folds)) for start in range(0, n_folds, size)]
+        groups = [range(start, min(start + size, n_folds)) for start in range(0, n_folds, size)]
         pool = ThreadPoolExecutor(n_threads)
         try:
-            for fits in pool.map(lambda piece: self._fit_piece(staged, piece, size), pieces):
+            for fits in pool.map(lambda group: self._fit_group(staged, group, size), groups):
                 for fit in fits:
                     failures += fit.failures
                     for result in self._results(fit):
@@ -81,23 +81,23 @@ class Search:
         n_fits = n_folds * len(set(self.settings))
         warn_of_failures(failures, self.options.limits.max_iter, n_fits=n_fits)
 
-    def _piece_size(self, n_columns: int, device: Any, n_threads: int) -> int:
+    def _group_size(self, n_columns: int, device: Any, n_threads: int) -> int:
         """Folds at a time: each needs its weights, some Hessians and a weighted tile."""
         n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
         if is_wide(n_columns, n_outputs):
             return 1
         n_parameters = n_outputs * (1 + max(n_columns, 8))
         per_fold = 8 * (4 * self.data.n_rows + n_parameters * (16 * n_parameters + 4096))
-        budget = CPU_PIECE_BYTES if device.platform == "cpu" else ACCELERATOR_PIECE_BYTES
+        budget = CPU_GROUP_BYTES if device.platform == "cpu" else ACCELERATOR_GROUP_BYTES
         most = 2 ** max(int(math.log2(budget / per_fold)), 0)
         return min(most, math.ceil(n_folds / n_threads))
 
-    def _fit_piece(self, staged: Staged, piece: range, size: int) -> list[_FoldFit]:
+    def _fit_group(self, staged: Staged, group: range, size: int) -> list[_FoldFit]:
         """Folds that lack the same classes are solved together."""
         groups: dict[bytes, dict[int, np.ndarray]] = {}
         fits = []
         with jax.enable_x64(True):
-            for fold in piece:
+            for fold in group:
                 weight = self.balance.weights(self.data, self.request.folds.train(fold))
                 present = classes_present(self.data, weight, f"The training part of fold {fold}")
                 if staged.data.n_rows < len(weight):

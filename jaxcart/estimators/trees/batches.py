@@ -34,8 +34,8 @@ from jaxcart.estimators.trees.table import Table
 
 Result = TypeVar("Result")
 
-_SMALL_BATCH_ENTRIES, _SMALL_BATCH_CELLS = 2**15, 2**19
-_MOST_SMALL_TREES = 16
+_CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS, _CPU_BATCH_TREES = 2**15, 2**19, 16  # At most.
+_MOST_UNOPTIMISED_TREES = 16
 _FIRST_POOL_BYTES = 2**25
 _POOL_COPIES = 2  # The grower's, and what is made from it.
 
@@ -105,7 +105,7 @@ class Batch:
 def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     """Grow the plan's trees, and yield what `use` makes of each batch on that batch's thread."""
     table = plan.table
-    if table.run.size == "tiny" and plan.n_trees > _MOST_SMALL_TREES:
+    if table.run.size == "tiny" and plan.n_trees > _MOST_UNOPTIMISED_TREES:
         table = replace(table, run=replace(table.run, size="small"))
     n_entries = max(table.length, padded_length(plan.longest_sample, table.data.X.shape[1]))
     memory = memory_of(table.device, table.shards)
@@ -198,8 +198,8 @@ def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
     that a fit and a search compile the same program."""
     table = plan.table
     if is_cpu(table.device):
-        entries = min(_SMALL_BATCH_ENTRIES, _SMALL_BATCH_CELLS // table.data.X.shape[1])
-        return max(1, min(entries // n_entries, _MOST_SMALL_TREES))
+        entries = min(_CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS // table.data.X.shape[1])
+        return max(1, min(entries // n_entries, _CPU_BATCH_TREES))
     entry_bytes = 32 + _split_bytes(plan) * plan.expected_splits / n_entries
     most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
     n_batches = math.ceil(plan.n_trees / min(most, 1024))

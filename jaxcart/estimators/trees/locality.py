@@ -25,13 +25,13 @@ from jaxcart.estimators.trees.table import Table
 _LEAST_ROWS = 2**21
 _LEAST_FOLDS = 3
 _PILOT_ROWS = 2**17
-_PILOT_LIMITS = Limits(cp=-np.inf, max_depth=10, min_split=20)
+_PILOT_LIMITS = Limits(cp=-np.inf, max_depth=10, min_split=20)  # Node numbers fit in 16 bits.
 
 
 def sorted_for_folds(table: Table, options: Mapping[str, Any], folds: Folds | None) -> Table:
     """Where that pays. The given table must not be used again."""
-    is_uncached = table.binned.by_column is None and table.data.n_rows >= _LEAST_ROWS
-    if not (table.run.is_native and is_uncached and folds and len(folds) >= _LEAST_FOLDS):
+    is_large = table.binned.by_column is None and table.data.n_rows >= _LEAST_ROWS
+    if not (table.run.is_native and is_large and folds and len(folds) >= _LEAST_FOLDS):
         return table
     order = RowOrder.by(_pilot_leaves(table, options))
 
@@ -40,7 +40,9 @@ def sorted_for_folds(table: Table, options: Mapping[str, Any], folds: Folds | No
         copy[:] = values
         return jax.device_put(order.arrange(copy), table.device)
 
-    order.arrange(np.asarray(table.binned.words))
+    order.arrange(
+        np.asarray(table.binned.words)
+    )  # In place: a native table keeps them on the host.
     label, limbs = jax.tree.map(arranged, (table.target.label, table.target.limbs))
     target = replace(table.target, label=label, limbs=limbs)
     return replace(table, target=target, summed=target, order=order)
