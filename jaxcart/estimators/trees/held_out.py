@@ -116,12 +116,16 @@ def _route(
     n_nodes, n_classes = len(trees.nodes.split), target.encoding.n_classes
     label = 0 if target.label is None else take(target.label, rows)
     cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes + label
-    addends = [jnp.ones_like(rows, jnp.int32), *(take(limb, rows) for limb in target.limbs)]
+    addends = [jnp.int32(1), *(take(limb, rows) for limb in target.limbs)]
 
     def add_all(total: jax.Array, addends: jax.Array) -> jax.Array:
         if style != "serial":
             return total.at[jnp.where(roots >= 0, cells, len(total))].add(addends, **DROP)
-        return loop(len(rows), lambda i, total: add(total, read(cells, i), read(addends, i)), total)
+
+        def add_row(i: jax.Array, total: jax.Array) -> jax.Array:
+            return add(total, read(cells, i), read(addends, i) if addends.ndim else addends)
+
+        return loop(len(rows), add_row, total)
 
     sums = map(add_all, zero_sums(target, (n_nodes + 1) * n_classes), addends)
     return nodes, tuple(channel.reshape(-1, n_classes) for channel in sums)
