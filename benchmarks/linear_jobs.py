@@ -125,7 +125,11 @@ def path_glum(X: np.ndarray, y: np.ndarray) -> Quality:
     from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(
-        family="binomial", alpha=list(ALPHAS), alpha_search=True, l1_ratio=1, gradient_tol=PEER_TOL
+        family="binomial",
+        alpha=ALPHAS.tolist(),
+        alpha_search=True,
+        l1_ratio=1,
+        gradient_tol=PEER_TOL,
     ).fit(X, y)
     return lambda: log_loss(X @ model.coef_path_[-1] + model.intercept_path_[-1], y)
 
