@@ -183,7 +183,7 @@ def _code_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype.kind in "biuf":
         lowest, highest = values.min().item(), values.max().item()
         if -(2**31) < lowest <= highest < 2**31 and highest - lowest < _COUNTED_RANGE:
-            codes = values.astype(np.int32, copy=bool(lowest))
+            codes = values.astype(np.int32, copy=bool(lowest))  # Only a shift writes to them.
             if values.dtype.kind != "f" or (codes == values).all():
                 if lowest:
                     codes -= int(lowest)

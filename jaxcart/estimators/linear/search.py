@@ -92,12 +92,12 @@ class Search:
         most = 2 ** max(int(math.log2(budget / per_fold)), 0)
         return min(most, math.ceil(n_folds / n_threads))
 
-    def _fit_group(self, staged: Staged, group: range, size: int) -> list[_FoldFit]:
+    def _fit_group(self, staged: Staged, folds: range, size: int) -> list[_FoldFit]:
         """Folds that lack the same classes are solved together."""
         groups: dict[bytes, dict[int, np.ndarray]] = {}
         fits = []
         with jax.enable_x64(True):
-            for fold in group:
+            for fold in folds:
                 weight = self.balance.weights(self.data, self.request.folds.train(fold))
                 present = classes_present(self.data, weight, f"The training part of fold {fold}")
                 if staged.data.n_rows < len(weight):

@@ -85,9 +85,8 @@ def route_rows(
             rows[start : start + size],
             pad_rows(roots[start : start + size], size, -1),
         )
-        listed = pad_rows(
-            (table.order.places(some) if table.order else some).astype(np.int32), size
-        )
+        places = table.order.places(some) if table.order else some
+        listed = pad_rows(places.astype(np.int32), size)
         nodes, part = batch.run.natively(
             _route,
             batch.on_device,
@@ -116,6 +115,7 @@ def _route(
     n_nodes, n_classes = len(trees.nodes.split), target.encoding.n_classes
     label = 0 if target.label is None else take(target.label, rows)
     cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes + label
+    # A scalar for the count: JAX 0.12 would rebuild an array of ones for every row.
     addends = [jnp.int32(1), *(take(limb, rows) for limb in target.limbs)]
 
     def add_all(total: jax.Array, addends: jax.Array) -> jax.Array:

@@ -40,9 +40,8 @@ def sorted_for_folds(table: Table, options: Mapping[str, Any], folds: Folds | No
         copy[:] = values
         return jax.device_put(order.arrange(copy), table.device)
 
-    order.arrange(
-        np.asarray(table.binned.words)
-    )  # In place: a native table keeps them on the host.
+    # In place: a native table keeps its words on the host.
+    order.arrange(np.asarray(table.binned.words))
     label, limbs = jax.tree.map(arranged, (table.target.label, table.target.limbs))
     target = replace(table.target, label=label, limbs=limbs)
     return replace(table, target=target, summed=target, order=order)
