@@ -16,6 +16,7 @@ from jaxcart.estimators.linear import (
     pieces,
     prediction,
     programs,
+    solving,
     staging,
     wide,
 )
@@ -98,13 +99,22 @@ def test_pieces_on_threads_give_the_fit_and_summary_of_one_pass(family, monkeypa
         pieces, "in_parallel", lambda f, parts: sizes.append(len(parts)) or map(f, parts)
     )
     found = model.fit(X, y, weight).summary("HC3")
-    assert set(sizes) == {5}
+    assert set(sizes) == {6}
     assert_allclose(found.coefficients, whole.coefficients, rtol=1e-7, atol=1e-10)
     assert_allclose(found.residual_quantiles, whole.residual_quantiles, rtol=1e-7)
     assert (found.deviance, found.aic) == pytest.approx((whole.deviance, whole.aic), rel=1e-10)
     X[-1, 0] = np.inf
     with pytest.raises(ValueError, match="infinity in 1 of 20,000 rows"):
         model.fit(X, y, weight)
+
+
+def test_lbfgs_on_pieces_is_optimal(monkeypatch):
+    X, y, weight = simulate("multinomial", 17_000, 20)
+    monkeypatch.setattr(pieces, "_PIECE_CELLS", 1)
+    monkeypatch.setattr(solving, "MAX_HESSIAN", 10)
+    monkeypatch.delattr(programs, "solve_lbfgs")
+    model = LogisticRegression(alpha=1e-3, l1_ratio=0, device="cpu").fit(X, y, weight)
+    assert optimality_gap(model, X, y, weight) < 1e-7
 
 
 def test_the_logistic_loss_is_exact_to_rounding(x64):

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from jaxcart.datasets import load_titanic
 from jaxcart.estimators.linear import LinearRegression, LogisticRegression, programs
+from jaxcart.estimators.linear.quartiles import quartiles
 from tests.linear.helpers import model_of, simulate
 
 COV_TYPES = ["model", "HC0", "HC1", "HC2", "HC3"]
@@ -136,3 +137,17 @@ def test_names_stay_text_in_html():
     table = pd.DataFrame(X, columns=["<script>", "b", "c", "d"])
     html = LinearRegression().fit(table, y).summary()._repr_html_()
     assert "&lt;script&gt;" in html and "<script>" not in html
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 7, 500, 65_537, 200_000])
+@pytest.mark.parametrize("pattern", ["random", "sorted", "tied", "periodic"])
+def test_quartiles_are_exact_however_the_sample_misleads(n_rows, pattern):
+    values = np.random.default_rng(0).normal(size=n_rows)
+    values = {
+        "random": values,
+        "sorted": np.sort(values),
+        "tied": values.round(),
+        "periodic": values + 10 * (np.arange(n_rows) % 4 == 0),
+    }[pattern]
+    found = quartiles(np.append(values, np.nan), n_rows)
+    assert_allclose(found, np.quantile(values, np.linspace(0, 1, 5)), rtol=1e-13)

@@ -1,5 +1,10 @@
-"""L-BFGS, for smooth objectives with too many coefficients for a Hessian."""
+"""L-BFGS, for smooth objectives with too many coefficients for a Hessian.
 
+Like Newton's method here, it is a machine that asks for the loss at one point after another, so
+that its loop can run on the device or on the host.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -7,11 +12,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxcart.core.arrays import AnyArray
+from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.linear.families import Gaussian
-from jaxcart.core.linear.newton import Solution, cheapest_equivalent
+from jaxcart.core.linear.newton import Evaluation, Solution, Trial, cheapest_equivalent
 from jaxcart.core.linear.problem import (
     Coefficients,
+    Penalty,
     Problem,
     Scalar,
     elastic_net,
@@ -19,55 +25,95 @@ from jaxcart.core.linear.problem import (
     loss_and_gradient,
 )
 
+_MEMORY = 20  # Steps.
 
-def solve_lbfgs(
-    problem: Problem,
-    start: Coefficients,
-    alpha: Scalar,
-    *,
-    tol: Scalar = 1e-8,
-    max_iter: AnyArray | int = 1000,
-) -> Solution:
-    """Minimise the ridge objective until no slope is above ``tol``.
+
+@pytree
+class Descent:
+    """In stretched coefficients."""
+
+    point: Array
+    value: Array  # Infinite until the point has been evaluated.
+    gradient: Array
+    step: Array  # To the point that is tried next.
+    memory: Any
+    n_iter: Array
+
+
+def solve_lbfgs(problem: Problem, start: Coefficients, alpha: Scalar, **options: Any) -> Solution:
+    """Minimise the ridge objective. The options are those of `Lbfgs`."""
+    solver = Lbfgs(problem, alpha, **options)
+
+    def advance(descent: Descent) -> Descent:
+        return solver.advance(descent, loss_and_gradient(problem, solver.trial(descent).point))
+
+    last = lax.while_loop(lambda at: solver.trial(at).goes_on, advance, solver.begin(start))
+    return solver.end(last)
+
+
+@dataclass(frozen=True)
+class Lbfgs:
+    """The steps of `solve_lbfgs`, which go on until no slope is above ``tol``.
 
     Without a Hessian, aliased terms share their effect and only complete separation is found.
     """
+
+    problem: Problem
+    alpha: Scalar
+    tol: Scalar = 1e-8
+    max_iter: AnyArray | int = 1000
+
+    def begin(self, start: Coefficients) -> Descent:
+        point = self._stretch * start * (1 + self._penalty.l2)
+        unknown, no_step = jnp.full_like(point, jnp.inf), jnp.zeros_like(point)
+        value, n_iter = jnp.array(jnp.inf, jnp.float64), jnp.array(-1, int)
+        return Descent(point, value, unknown, no_step, _directions().init(point), n_iter)
+
+    def trial(self, descent: Descent) -> Trial:
+        goes_on = (jnp.abs(descent.gradient).max() > self.tol) & (descent.n_iter < self.max_iter)
+        return Trial(self._stretch * (descent.point + descent.step), goes_on)
+
+    def advance(self, descent: Descent, found: Evaluation) -> Descent:
+        """Move to the trial's point if that is lower, else try a shorter step."""
+        point, coefficients = descent.point + descent.step, self.trial(descent).point
+        value = found[0] + self._penalty(coefficients)
+        gradient = self._stretch * (found[1] + self._penalty.l2 * coefficients)
+        direction, memory = _directions().update(gradient, descent.memory, point)
+        moved = Descent(point, value, gradient, -direction, memory, descent.n_iter + 1)
+
+        before, after = ((slope * descent.step).sum() for slope in (descent.gradient, gradient))
+        # Near the optimum rounding hides the fall in value, which the slopes still show.
+        is_level = value <= descent.value * (1 + 1e-12)
+        falls = (value < descent.value + 1e-4 * before) | (is_level & (after <= -0.8 * before))
+        shorter = descent.step * jnp.clip(jnp.nan_to_num(before / (before - after)), 0.1, 0.5)
+        stayed = replace(descent, step=shorter, n_iter=moved.n_iter)
+        accept = falls | (descent.n_iter < 0)
+        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed)
+
+    def end(self, descent: Descent) -> Solution:
+        is_exact = (self.alpha == 0) & (descent.value < 1e-5)
+        separated = is_exact & (not isinstance(self.problem.family, Gaussian))
+        return Solution(
+            coefficients=cheapest_equivalent(self._stretch * descent.point, self._penalty),
+            estimable=self.problem.units.usable,
+            n_iter=descent.n_iter,
+            converged=(jnp.abs(descent.gradient).max() <= self.tol) & ~separated,
+            separated=separated,
+        )
+
+    @property
+    def _penalty(self) -> Penalty:
+        return elastic_net(self.problem.units, self.alpha, 0.0)
+
+    @property
+    def _stretch(self) -> Array:
+        """Unstandardised columns get very uneven penalties; this evens the curvature out again."""
+        problem = self.problem
+        free = free_parameters(problem.units.usable, problem.family.n_outputs, self.alpha > 0)
+        return free / jnp.sqrt(1 + self._penalty.l2)
+
+
+def _directions() -> Any:
     import optax
 
-    units = problem.units
-    penalty = elastic_net(units, alpha, 0.0)
-    free = free_parameters(units.usable, problem.family.n_outputs, alpha > 0)
-    # Unstandardised columns get very uneven penalties; this evens the curvature out again.
-    stretch = free / jnp.sqrt(1 + penalty.l2)
-
-    def value_and_gradient(point: Array) -> tuple[Array, Array]:
-        coefficients = stretch * point
-        loss, gradient = loss_and_gradient(problem, coefficients)
-        return loss + penalty(coefficients), stretch * (gradient + penalty.l2 * coefficients)
-
-    objective = jax.custom_vjp(lambda point: value_and_gradient(point)[0])
-    objective.defvjp(value_and_gradient, lambda gradient, cotangent: (cotangent * gradient,))
-    optimiser = optax.lbfgs(memory_size=20)
-
-    def step(search: Any) -> Any:
-        point, value, gradient, state, n_iter = search
-        move, state = optimiser.update(
-            gradient, state, point, value=value, grad=gradient, value_fn=objective
-        )
-        value, gradient = (optax.tree.get(state, name) for name in ("value", "grad"))
-        return point + move, value, gradient, state, n_iter + 1
-
-    def unfinished(search: Any) -> Array:
-        return (jnp.abs(search[2]).max() > tol) & (search[4] < max_iter)
-
-    point = free * start * jnp.sqrt(1 + penalty.l2)
-    search = point, *value_and_gradient(point), optimiser.init(point), jnp.array(0)
-    point, value, gradient, _, n_iter = lax.while_loop(unfinished, step, search)
-    separated = (alpha == 0) & (value < 1e-5) & (not isinstance(problem.family, Gaussian))
-    return Solution(
-        coefficients=cheapest_equivalent(stretch * point, penalty),
-        estimable=units.usable,
-        n_iter=n_iter,
-        converged=(jnp.abs(gradient).max() <= tol) & ~separated,
-        separated=separated,
-    )
+    return optax.scale_by_lbfgs(_MEMORY)

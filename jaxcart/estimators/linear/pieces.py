@@ -1,5 +1,6 @@
 """One model's passes over a large table, a piece of the rows on each of a CPU's cores."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,9 @@ from jaxcart.estimators.threads import in_parallel
 
 _PIECE_CELLS = 2**22
 _LEAST_PIECES = 4
+_ALIGNED_ROWS = 64  # A view that starts at a multiple of this needs no copy.
 _TILE_CELLS = 2**14  # XLA would spread the operations on a larger tile over threads of its own.
+_LEAST_GRAM_ROWS = 256  # In a tile; with fewer, adding up the matrices would dominate.
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,25 @@ class Pieces:
             search, trial = programs.advance(problem, search, found, **options)
         return programs.end(problem, search, **options)
 
-    def _loss_and_gradient(self, problem: Problem, point: Any, stride: int) -> Any:
+    def solve_lbfgs(self, problem: Problem, start: Any, **options: Any) -> Solution:
+        """`lbfgs.solve_lbfgs`, with its loop on the host."""
+        descent, trial = programs.begin_lbfgs(problem, start, **options)
+        while trial.goes_on:
+            found = self._loss_and_gradient(problem, trial.point)
+            descent, trial = programs.advance_lbfgs(problem, descent, found, **options)
+        return programs.end_lbfgs(problem, descent, **options)
+
+    def _loss_and_gradient(self, problem: Problem, point: Any, stride: int = 1) -> Any:
         if stride > 1:
             return jax.device_get(programs.loss_and_gradient(problem, point, stride=stride))
         return self.mean(lambda *part: programs.loss_and_gradient(_on(problem, part), point))
 
     def first_pass(self, problem: Problem, solution: Solution, covariances: str) -> FirstPass:
         def of_piece(part: tuple[Any, ...]) -> FirstPass:
-            own = _on(problem, part), solution, self.heaviest
-            return jax.device_get(programs.first_pass(*own, covariances=covariances))
+            tile = max(part[0].tile, _LEAST_GRAM_ROWS * (covariances != "none"))
+            own = _on(problem, (replace(part[0], tile=tile), *part[1:])), solution, self.heaviest
+            found = jax.device_get(programs.first_pass(*own, covariances=covariances))
+            return found[0], found[1][: int(part[0].n_rows)], found[2]
 
         sums, residuals, influences = zip(*in_parallel(of_piece, self.parts), strict=True)
         total = jax.tree.map(lambda *own: np.sum(own, 0), *sums)
@@ -68,12 +81,15 @@ def cut_into_pieces(staged: Staged, design: Design, y: Any, weight: Any) -> Piec
     if staged.device.platform != "cpu" or staged.shards or n_rows < _LEAST_PIECES * size:
         return None
     X, y, weight = map(np.asarray, (design.X, y, weight))
-    design, parts = replace(design, tile=max(_TILE_CELLS // width, 256)), []
-    for start in range(0, n_rows, size):
+    design, parts = replace(design, tile=max(_TILE_CELLS // width, 4)), []
+    # An even number of equal parts, so that threads end together. Each view has the same shape.
+    n_parts = 2 * math.ceil(n_rows / size / 2)
+    step = _ALIGNED_ROWS * math.ceil(n_rows / n_parts / _ALIGNED_ROWS)
+    for start in range(0, n_rows, step):
         rows = slice(start, start + size)
-        own = jax.device_put((X[rows], np.int64(min(size, n_rows - start))), staged.device)
+        own = jax.device_put((X[rows], np.int64(min(step, n_rows - start))), staged.device)
         parts.append((replace(design, X=own[0], n_rows=own[1]), y[rows], weight[rows]))
-    totals = np.array([part[2].sum(dtype=float) for part in parts])
+    totals = np.array([own[: int(part.n_rows)].sum(dtype=float) for part, _, own in parts])
     return Pieces(parts, totals / totals.sum(), float(weight.max()))
 
 

@@ -15,6 +15,7 @@ from jaxcart.core.linear import design, inference, lbfgs, newton
 from jaxcart.core.linear import problem as objective
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
+from jaxcart.core.linear.lbfgs import Descent, Lbfgs
 from jaxcart.core.linear.newton import Search, Solver, Trial
 from jaxcart.core.linear.problem import Problem, Units
 
@@ -87,3 +88,22 @@ def advance(problem: Problem, search: Search, found: Any, **options: Any) -> tup
 @bounded_jit
 def end(problem: Problem, search: Search, **options: Any) -> tuple[newton.State, newton.Solution]:
     return Solver(problem, **options).end(search)
+
+
+@bounded_jit
+def begin_lbfgs(problem: Problem, start: jax.Array, **options: Any) -> tuple[Descent, Trial]:
+    solver = Lbfgs(problem, **options)
+    return (descent := solver.begin(start)), solver.trial(descent)
+
+
+@bounded_jit
+def advance_lbfgs(
+    problem: Problem, descent: Descent, found: Any, **options: Any
+) -> tuple[Descent, Trial]:
+    solver = Lbfgs(problem, **options)
+    return (descent := solver.advance(descent, found)), solver.trial(descent)
+
+
+@bounded_jit
+def end_lbfgs(problem: Problem, descent: Descent, **options: Any) -> newton.Solution:
+    return Lbfgs(problem, **options).end(descent)

@@ -21,7 +21,7 @@ from jaxcart.estimators.linear.wide import Limits, follow_ridge, follow_working_
 
 MAX_HESSIAN = 2048  # Coefficients. Above this, a smooth objective goes to L-BFGS.
 WORKING_SET_FROM = 256  # Columns. Above this, the lasso works on the promising ones.
-_PARAMETERS_PER_TRIAL_STEP = 24
+_PARAMETERS_PER_TRIAL_STEP = 16
 _RENEW_EVERY = 5  # Penalties.
 
 Setting = tuple[float, float]  # alpha and l1_ratio.
@@ -82,7 +82,7 @@ class Models:
         if l1_ratio > 0 and is_wide(self.staged.n_columns, n_outputs):
             return follow_working_set(self.problem, self.units, alphas, l1_ratio, limits)
         if not has_hessian(self.staged.n_columns, n_outputs):
-            return follow_ridge(self.problem, alphas, limits)
+            return follow_ridge(self.problem, self.pieces, alphas, limits)
         if self.staged.n_columns > WORKING_SET_FROM and alphas[-1] > 0:
             return self._follow_quickest(alphas)
         return self._follow_newton(alphas, l1_ratio)
@@ -91,7 +91,7 @@ class Models:
         """L-BFGS for as long as it ends in less time than one Hessian takes, then Newton."""
         tol, max_iter = self.options.limits
         trial = Limits(tol, min(max_iter, self.units.null.size // _PARAMETERS_PER_TRIAL_STEP))
-        for done, solution in enumerate(follow_ridge(self.problem, alphas, trial)):
+        for done, solution in enumerate(follow_ridge(self.problem, self.pieces, alphas, trial)):
             if not solution.converged:
                 yield from self._follow_newton(alphas[done:], 0.0)
                 return

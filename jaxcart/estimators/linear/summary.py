@@ -12,8 +12,8 @@ from jaxcart.core.linear.inference import NEGLIGIBLE_LEVERAGE, Assessment
 from jaxcart.core.linear.newton import Solution
 from jaxcart.display.linear import FTest, LinearSummary
 from jaxcart.estimators.linear import programs
+from jaxcart.estimators.linear.quartiles import quartiles
 from jaxcart.estimators.linear.solving import MAX_HESSIAN, Models, Setting, has_hessian
-from jaxcart.estimators.linear.staging import on_accelerator
 
 INTERCEPT = "(Intercept)"
 _QUICK_FROM = 2**18  # Rows. With fewer, the exact covariances take little time.
@@ -78,7 +78,7 @@ def gather(
         deviance=float(found.deviance),
         null_deviance=float(found.null_deviance),
         log_likelihood=float(found.log_likelihood),
-        residual_quantiles=_quartiles(residuals, int(found.n_rows)),
+        residual_quantiles=quartiles(residuals, int(found.n_rows)),
         n_iter=int(solution.n_iter),
         converged=bool(solution.converged),
     )
@@ -114,22 +114,6 @@ def _separating(models: Models, solution: Solution, found: Assessment) -> np.nda
     usual = np.array(1 / units.scale**2)
     usual[0] += (usual[1:] * units.shift**2)[estimable[1:]].sum()
     return estimable & ~(variance * total_weight < _UNBOUNDED * usual)
-
-
-def _quartiles(residuals: AnyArray, n_rows: int) -> np.ndarray:
-    """R's default quantiles of the first rows; the others are NaN, and sort last."""
-    position = np.linspace(0, n_rows - 1, 5)
-    ranks = np.array([np.floor(position), np.ceil(position)], int)
-    if on_accelerator(residuals):
-        below, above = np.asarray(_ranked(residuals, ranks))
-    else:
-        below, above = np.partition(np.asarray(residuals)[:n_rows], ranks.ravel())[ranks]
-    return below + (above - below) * (position % 1)
-
-
-@jax.jit
-def _ranked(values: jax.Array, ranks: np.ndarray) -> jax.Array:
-    return values.sort(stable=False)[ranks]
 
 
 def summarise(fit: Statistics, cov_type: str, level: float) -> LinearSummary:

@@ -12,6 +12,7 @@ from jaxcart.core.linear.design import NUMERIC, Coding
 from jaxcart.core.linear.newton import Solution
 from jaxcart.core.linear.problem import Problem, Units
 from jaxcart.estimators.linear import programs
+from jaxcart.estimators.linear.pieces import Pieces
 
 MAX_WORKING_SET = 4096  # Coefficients.
 
@@ -23,10 +24,13 @@ class Limits(NamedTuple):
     max_iter: int
 
 
-def follow_ridge(problem: Problem, alphas: list[float], limits: Limits) -> Iterator[Solution]:
-    coefficients = problem.units.null
+def follow_ridge(
+    problem: Problem, pieces: Pieces | None, alphas: list[float], limits: Limits
+) -> Iterator[Solution]:
+    solve = pieces.solve_lbfgs if pieces else programs.solve_lbfgs
+    coefficients: AnyArray = problem.units.null
     for alpha in alphas:
-        solution = programs.solve_lbfgs(problem, coefficients, alpha=alpha, **limits._asdict())
+        solution = solve(problem, coefficients, alpha=alpha, **limits._asdict())
         coefficients = solution.coefficients
         yield jax.device_get(solution)
 
