@@ -9,7 +9,7 @@ from sklearn import model_selection
 from jaxcart.core.folds import Folds
 from jaxcart.core.linear.design import Coding
 from jaxcart.core.trees.forest import Grove
-from jaxcart.core.trees.routing import Routes
+from jaxcart.core.trees.links import Routes
 from jaxcart.core.trees.rules import Rules
 from jaxcart.core.trees.tree import Nodes, Splits, Trees
 from jaxcart.data import Column, Schema

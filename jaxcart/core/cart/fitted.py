@@ -12,8 +12,9 @@ from jaxcart.core.cart.bins import Columns, as_array, in_whole_tiles
 from jaxcart.core.cart.inputs import check_scalars
 from jaxcart.core.native import Style
 from jaxcart.core.trees.indexing import take
+from jaxcart.core.trees.links import links_of, routes_of
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.routing import links_of, route, routes_of
+from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import LEAF, Trees, surrogate_shares
 
 
@@ -99,7 +100,8 @@ def descend(tree: Tree, X: jax.Array, roots: jax.Array) -> jax.Array:
     if roots.shape[1] > 1:
         roots = in_whole_tiles(roots.T).T
     style: Style = "tiled" if tree.columns.platform == "cpu" else "wide"
-    return route(links_of(routes_of(tree.pool)), rows, roots, style=style)[:, : len(X)]
+    links = links_of(routes_of(tree.pool), rows.shape[1])
+    return route(links, rows, roots, style=style)[:, : len(X)]
 
 
 def _over_mapped_axes(function: Any, tree: Tree, *others: Any, in_axes: int | None = None) -> Any:

@@ -13,7 +13,8 @@ from jaxcart.core.arrays import AnyArray, namespace, pytree
 from jaxcart.core.native import Style
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.lanes import mix
-from jaxcart.core.trees.routing import Links, Routes, route, routes_of
+from jaxcart.core.trees.links import Links, Routes, routes_of
+from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import LEAF, Trees
 
 
@@ -63,14 +64,15 @@ def sum_values(
     values: Float[AnyArray, "leaves outputs"],
     roots: Int32[AnyArray, " trees"],
     X: Float[AnyArray, "rows features"],
+    n_rows: Any,
     *,
     style: Style,
 ) -> Float[Array, "rows outputs"]:
     """The sum over some trees of the values of each row's leaves. Links number the leaves."""
 
     def add(total: jax.Array, roots: jax.Array) -> tuple[jax.Array, None]:
-        nodes = route(links, X, roots[:, None], style=style)
-        return total + take(values, ~take(links.word, nodes)).sum(0), None
+        nodes = route(links, X, roots[:, None], n_rows, style=style)
+        return total + take(values, links.leaf_number(nodes)).sum(0), None
 
     at_once = jnp.reshape(roots, (1, -1) if style == "wide" else (-1, 1))
     return lax.scan(add, jnp.zeros((len(X), values.shape[1])), at_once)[0]

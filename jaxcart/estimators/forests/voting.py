@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.trees.forest import Grove, sum_values
-from jaxcart.core.trees.routing import Links, links_of
+from jaxcart.core.trees.links import Links, links_of
 from jaxcart.data import Dataset
 from jaxcart.estimators.forests.bags import Bags
 from jaxcart.estimators.runner import Runner
@@ -37,19 +37,19 @@ class Forest:
         """[rows, outputs]: the sum of the values of the trees from `start` to `stop`."""
         stop = len(self.trees) if stop is None else stop
         parts = []
-        for first, roots, links, values in self._groves(device):
+        for first, roots, links, values in self._groves(X.shape[1], device):
             own = roots[max(start - first, 0) : max(stop - first, 0)]
             size = 1 if stop - start == 1 else _GROVE_TREES
             if len(own):  # Spare trees start at the last node, a leaf of value 0.
                 parts.append((links, values, pad_rows(own, size, len(links.word) - 1)))
 
-        def compute(run: Runner, rows: Any) -> Any:
-            sums = [run.natively(sum_values, *part, rows, style=run.style) for part in parts]
+        def compute(run: Runner, *rows: Any) -> Any:
+            sums = [run.natively(sum_values, *part, *rows, style=run.style) for part in parts]
             return sum(map(np.asarray, sums) if run.on_cpu else sums)
 
         return over_rows(compute, X, device, n_trees=min(stop - start, _GROVE_TREES))
 
-    def _groves(self, device: Any) -> list[tuple[int, np.ndarray, Links, Any]]:
+    def _groves(self, n_features: int, device: Any) -> list[tuple[int, np.ndarray, Links, Any]]:
         """The trees in groups of one shape: each one's first tree, its roots and its arrays."""
 
         def join() -> list[tuple[int, np.ndarray, Links, Any]]:
@@ -60,14 +60,16 @@ class Forest:
             step = max(bucket(most, 1) // 16, 2**14)
             length = -(-most // step) * step
             return [
-                (first, *_join(self.trees[first : first + count], length, device))
+                (first, *_join(self.trees[first : first + count], length, n_features, device))
                 for first in firsts
             ]
 
         return device_copy(self, device, join)
 
 
-def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarray, Links, Any]:
+def _join(
+    trees: tuple[Grove, ...], length: int, n_features: int, device: Any
+) -> tuple[np.ndarray, Links, Any]:
     sizes = np.array([[len(tree.leaf), len(tree.values)] for tree in trees])
     roots, first_leaves = (np.cumsum(sizes, 0) - sizes).T.astype(np.int32)
     routes = jax.tree.map(
@@ -76,7 +78,7 @@ def _join(trees: tuple[Grove, ...], length: int, device: Any) -> tuple[np.ndarra
     values = pad_rows(np.concatenate([tree.values for tree in trees]), length // 2 + _GROVE_TREES)
     leaves = [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
     leaf = pad_rows(np.concatenate(leaves), length, len(values) - 1)
-    return roots, *jax.device_put((links_of(routes, leaf), values), device)
+    return roots, *jax.device_put((links_of(routes, n_features, leaf), values), device)
 
 
 def likeliest(probabilities: Any) -> Any:

@@ -135,7 +135,7 @@ def _find_edges(
             found.append((*choose_edges(ordered, max_bins), np.isnan(column).any()))
         return found
 
-    width = max(1, 2**19 // len(rows))
+    width = max(1, 2**18 // len(rows))
     groups = np.split(features, range(width, len(features), width))
     parts = in_parallel(of_features, groups, threads=1 if is_spread else None)
     by_feature, n_bins = [], 0

@@ -26,7 +26,7 @@ from jaxcart.estimators.trees.cp_table import choose_cp
 from jaxcart.estimators.trees.fitting import describe, fit_grid, fit_tree
 from jaxcart.estimators.trees.locality import sorted_for_folds
 from jaxcart.estimators.trees.plans import longest_sample
-from jaxcart.estimators.trees.prediction import final_nodes, look_up
+from jaxcart.estimators.trees.prediction import final_nodes
 from jaxcart.estimators.trees.settings import check_options, wants_xval
 from jaxcart.estimators.trees.table import Table, prepare
 
@@ -111,8 +111,8 @@ class CART(Estimator):
         matrix = self._encode(X)
         return self._output(self._nodes(matrix), matrix)
 
-    def _nodes(self, matrix: AnyArray) -> AnyArray:
-        return final_nodes(self.tree_, matrix, self._prediction_device(matrix))
+    def _nodes(self, matrix: AnyArray, table: Any = None) -> AnyArray:
+        return final_nodes(self.tree_, matrix, self._prediction_device(matrix), table)
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -346,12 +346,12 @@ class CARTClassifier(Classifier, CART):
     def predict(self, X: Any) -> AnyArray:
         """The class of least expected loss: under a ``loss_matrix``, not always the likeliest."""
         matrix = self._encode(X)
-        return self._labels(look_up(self.tree_.nodes.label, self._nodes(matrix)), matrix)
+        return self._labels(self._nodes(matrix, self.tree_.nodes.label), matrix)
 
     def predict_proba(self, X: Any) -> AnyArray:
         """The probabilities of ``classes_``, which follow the priors but not the losses."""
         matrix = self._encode(X)
-        return self._output(look_up(self.tree_.nodes.value, self._nodes(matrix)), matrix)
+        return self._output(self._nodes(matrix, self.tree_.nodes.value), matrix)
 
 
 class CARTRegressor(Regressor, CART):
@@ -403,4 +403,4 @@ class CARTRegressor(Regressor, CART):
     def predict(self, X: Any) -> AnyArray:
         """The weighted mean of the training rows at each row's node."""
         matrix = self._encode(X)
-        return self._output(look_up(self.tree_.nodes.value[:, 0], self._nodes(matrix)), matrix)
+        return self._output(self._nodes(matrix, self.tree_.nodes.value[:, 0]), matrix)

@@ -12,8 +12,9 @@ from jaxcart.core.arrays import bucket
 from jaxcart.core.native import Style, add, loop, read
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.indexing import DROP, take
+from jaxcart.core.trees.links import links_of, routes_of
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.routing import links_of, route, routes_of
+from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.spans import zero_sums
 from jaxcart.core.trees.target import Stats, Sums, Target
 from jaxcart.core.trees.tree import LEAF, Trees, levels
@@ -111,7 +112,8 @@ def _route(
     trees: Trees, target: Target, X: jax.Array, rows: jax.Array, roots: jax.Array, style: Style
 ) -> tuple[jax.Array, Sums]:
     """A row whose root is negative is padding."""
-    nodes = route(links_of(routes_of(trees)), X, jnp.maximum(roots, 0)[None], style=style)[0]
+    links = links_of(routes_of(trees), X.shape[1])
+    nodes = route(links, X, jnp.maximum(roots, 0)[None], style=style)[0]
     n_nodes, n_classes = len(trees.nodes.split), target.encoding.n_classes
     label = 0 if target.label is None else take(target.label, rows)
     cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes + label
