@@ -1,6 +1,7 @@
 """Using all of a CPU's cores."""
 
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _cores = functools.cache(joblib.cpu_count)
+_WORKER = "jaxcart worker"
 
 
 def in_parallel(
@@ -21,7 +23,7 @@ def in_parallel(
     """Like ``map``. One XLA program hardly spreads over a CPU's cores, but several calls do."""
     items = list(items)
     threads = min(threads or _cores(), _cores(), len(items))
-    if threads <= 1:
+    if threads <= 1 or threading.current_thread().name.startswith(_WORKER):  # No core is idle.
         yield from map(work, items)
         return
 
@@ -29,7 +31,7 @@ def in_parallel(
         with jax.enable_x64(True):  # The setting belongs to the thread.
             return work(item)
 
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, _WORKER)
     try:
         running: deque[Future[Result]] = deque()
         for item in items:  # Only a little ahead of the consumer, which bounds memory.

@@ -142,22 +142,26 @@ def _list_cells(
     n_bins: jax.Array,
     is_dense: jax.Array,
 ) -> Occupied:
-    def of_word(number: jax.Array, state: Any) -> Any:
+    def note_word(number: jax.Array, state: Any) -> Any:
+        """Without a branch: in a table of many bins, most words are empty."""
+        count, before, n_used, used = state
+        n_bits = lax.population_count(read(marks, number)).astype(jnp.int32)
+        before, used = write(before, number, count), write(used, n_used, number)
+        return count + n_bits, before, n_used + (n_bits > 0), used
+
+    def list_word(entry: jax.Array, state: Any) -> Any:
         def of_bit(state: Any) -> Any:
             word, cells, count = state
             rest = word & (word - 1)
             bit = lax.population_count((word ^ rest) - 1).astype(jnp.int32)
             return rest, write(cells, count, 64 * number + bit), count + 1
 
-        cells, count, before = state
-        _, cells, after = lax.while_loop(
-            lambda s: s[0] != 0, of_bit, (read(marks, number), *state[:2])
-        )
-        return cells, after, write(before, number, count)
+        number = read(used, entry)
+        return lax.while_loop(lambda s: s[0] != 0, of_bit, (read(marks, number), *state))[1:]
 
-    start = *empty, jnp.zeros(len(marks), jnp.int32)
-    cells, count, before = loop(len(marks) * ~is_dense, of_word, start)
-
+    nothing = np.int32(0), jnp.zeros(len(marks), jnp.int32)
+    _, before, n_used, used = loop(len(marks) * ~is_dense, note_word, nothing * 2)
+    cells, count = loop(n_used, list_word, empty)
     cells = loop(is_dense, lambda _, cells: lax.iota(jnp.int32, len(cells)), cells)
 
     def entry(cell: jax.Array) -> jax.Array:
