@@ -108,6 +108,20 @@ def test_pieces_on_threads_give_the_fit_and_summary_of_one_pass(family, monkeypa
         model.fit(X, y, weight)
 
 
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("shift", [0, 10, 1000])
+def test_lbfgs_without_an_intercept_needs_no_centred_columns(shift, constant, monkeypatch):
+    monkeypatch.setattr(solving, "MAX_HESSIAN", 10)
+    X = np.random.default_rng(0).normal(size=(600, 300)) + shift
+    y, X[:, 1] = X[:, 0] - shift + 5, 3 if constant else X[:, 1]
+    model = LinearRegression(l1_ratio=0, fit_intercept=False, standardize=False)
+    path = model.path(X, y, alphas=[0.1, 0.01])
+    ridge = np.sqrt(0.01 * len(X)) * np.eye(X.shape[1])
+    expected = np.linalg.lstsq(np.r_[X, ridge], np.r_[y, np.zeros(len(ridge))])[0]
+    assert_allclose(X @ path.coef[-1], X @ expected, atol=2e-5)
+    assert model.set_params(alpha=0.01).fit(X, y).n_iter_ < 100
+
+
 def test_lbfgs_on_pieces_is_optimal(monkeypatch):
     X, y, weight = simulate("multinomial", 17_000, 20)
     monkeypatch.setattr(pieces, "_PIECE_CELLS", 1)

@@ -26,11 +26,42 @@ from jaxcart.core.linear.problem import (
 )
 
 _MEMORY = 20  # Steps.
+_LEAST_VARIANCE = 1e-8  # Of a column, as a share of its mean square.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates in which uncorrelated columns have an even curvature.
+
+    Otherwise it would differ with their penalties, and be steep along the means of uncentred ones.
+    """
+
+    free: Array
+    spread: Array
+    steep: Array
+
+    def point(self, coefficients: Array) -> Array:
+        flat, steep = self.free * self.spread * coefficients, self.steep
+        return flat + (flat * steep).sum(1, keepdims=True) * steep / (1 + self._steepness)
+
+    def coefficients(self, point: Array) -> Array:
+        return self.free / self.spread * self._flatten(point)
+
+    def gradient(self, of_coefficients: Array) -> Array:
+        return self._flatten(self.free / self.spread * of_coefficients)
+
+    def _flatten(self, vector: Array) -> Array:
+        along = (vector * self.steep).sum(1, keepdims=True) * self.steep
+        return vector - along / (self._steepness * (1 + self._steepness))
+
+    @property
+    def _steepness(self) -> Array:
+        return jnp.sqrt(1 + (self.steep**2).sum())
 
 
 @pytree
 class Descent:
-    """In stretched coefficients."""
+    """In the coordinates of a `Frame`."""
 
     point: Array
     value: Array  # Infinite until the point has been evaluated.
@@ -64,20 +95,20 @@ class Lbfgs:
     max_iter: AnyArray | int = 1000
 
     def begin(self, start: Coefficients) -> Descent:
-        point = self._stretch * start * (1 + self._penalty.l2)
+        point = self._frame.point(start)
         unknown, no_step = jnp.full_like(point, jnp.inf), jnp.zeros_like(point)
         value, n_iter = jnp.array(jnp.inf, jnp.float64), jnp.array(-1, int)
         return Descent(point, value, unknown, no_step, _directions().init(point), n_iter)
 
     def trial(self, descent: Descent) -> Trial:
         goes_on = (jnp.abs(descent.gradient).max() > self.tol) & (descent.n_iter < self.max_iter)
-        return Trial(self._stretch * (descent.point + descent.step), goes_on)
+        return Trial(self._frame.coefficients(descent.point + descent.step), goes_on)
 
     def advance(self, descent: Descent, found: Evaluation) -> Descent:
         """Move to the trial's point if that is lower, else try a shorter step."""
         point, coefficients = descent.point + descent.step, self.trial(descent).point
         value = found[0] + self._penalty(coefficients)
-        gradient = self._stretch * (found[1] + self._penalty.l2 * coefficients)
+        gradient = self._frame.gradient(found[1] + self._penalty.l2 * coefficients)
         direction, memory = _directions().update(gradient, descent.memory, point)
         moved = Descent(point, value, gradient, -direction, memory, descent.n_iter + 1)
 
@@ -85,8 +116,11 @@ class Lbfgs:
         # Near the optimum rounding hides the fall in value, which the slopes still show.
         is_level = value <= descent.value * (1 + 1e-12)
         falls = (value < descent.value + 1e-4 * before) | (is_level & (after <= -0.8 * before))
-        shorter = descent.step * jnp.clip(jnp.nan_to_num(before / (before - after)), 0.1, 0.5)
-        stayed = replace(descent, step=shorter, n_iter=moved.n_iter)
+        # To the lowest point of a parabola, which settles a steep direction in one step.
+        curvature = jnp.where(is_level, after - before, 2 * (value - descent.value - before))
+        share = jnp.clip(jnp.nan_to_num(-before / curvature), 1e-6, 0.6)
+        is_lost = ~jnp.isfinite(before)  # Any other step ends by being short enough.
+        stayed = replace(descent, step=share * descent.step, n_iter=descent.n_iter + is_lost)
         accept = falls | (descent.n_iter < 0)
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed)
 
@@ -94,7 +128,9 @@ class Lbfgs:
         is_exact = (self.alpha == 0) & (descent.value < 1e-5)
         separated = is_exact & (not isinstance(self.problem.family, Gaussian))
         return Solution(
-            coefficients=cheapest_equivalent(self._stretch * descent.point, self._penalty),
+            coefficients=cheapest_equivalent(
+                self._frame.coefficients(descent.point), self._penalty
+            ),
             estimable=self.problem.units.usable,
             n_iter=descent.n_iter,
             converged=(jnp.abs(descent.gradient).max() <= self.tol) & ~separated,
@@ -106,11 +142,11 @@ class Lbfgs:
         return elastic_net(self.problem.units, self.alpha, 0.0)
 
     @property
-    def _stretch(self) -> Array:
-        """Unstandardised columns get very uneven penalties; this evens the curvature out again."""
-        problem = self.problem
-        free = free_parameters(problem.units.usable, problem.family.n_outputs, self.alpha > 0)
-        return free / jnp.sqrt(1 + self._penalty.l2)
+    def _frame(self) -> Frame:
+        units, n_outputs = self.problem.units, self.problem.family.n_outputs
+        free = free_parameters(units.usable, n_outputs, self.alpha > 0)
+        spread = jnp.sqrt(jnp.maximum(1 - units.off_centre**2, _LEAST_VARIANCE) + self._penalty.l2)
+        return Frame(free, spread, units.off_centre / spread)
 
 
 def _directions() -> Any:

@@ -34,6 +34,7 @@ class Units:
 
     shift: Float[Array, " columns"]
     scale: Float[Array, " terms"]  # Not finite if the column holds a value that is not.
+    off_centre: Float[Array, " terms"]  # The mean that they see; 0 if an intercept takes it up.
     y_shift: Float[Array, ""]
     y_scale: Float[Array, ""]
     usable: Bool[Array, " terms"]  # Other terms keep a coefficient of 0.
@@ -93,6 +94,7 @@ def measure(
     return Units(
         shift=jnp.where(fit_intercept, typical, 0),
         scale=jnp.append(1.0, scale),
+        off_centre=jnp.append(0.0, jnp.where(fit_intercept, 0, usable * (typical + mean) / scale)),
         y_shift=y_shift,
         y_scale=y_scale,
         usable=jnp.append(jnp.asarray(fit_intercept), usable),

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int32
 from jaxcart.core.arrays import AnyArray, require_x64
 from jaxcart.core.native import Style, groups_of, loop, read, read_many, write
 from jaxcart.core.trees.indexing import take
-from jaxcart.core.trees.links import Links, Routes, is_split
+from jaxcart.core.trees.links import Links, Routes, is_split  # Pickles look for `Routes` here.
 from jaxcart.core.trees.rules import fallback_side
 
 _CPU_TILE = 4096

@@ -26,7 +26,10 @@ _LEAST_GRAM_ROWS = 256  # In a tile; with fewer, adding up the matrices would do
 
 @dataclass(frozen=True)
 class Pieces:
-    """Views of the staged rows: each one's design, target and weights."""
+    """Views of the staged rows: each one's design, target and weights.
+
+    Past its design's `n_rows`, a view overlaps the next.
+    """
 
     parts: list[tuple[Design, np.ndarray, np.ndarray]]
     shares: np.ndarray  # Of the weight.

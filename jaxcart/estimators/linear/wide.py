@@ -102,6 +102,7 @@ def _restrict(problem: Problem, units: Units, terms: np.ndarray) -> Problem:
         units,
         shift=units.shift[columns],
         scale=units.scale[terms],
+        off_centre=units.off_centre[terms],
         usable=units.usable[terms],
         penalty_scale=units.penalty_scale[terms],
         null=units.null[:, terms],
