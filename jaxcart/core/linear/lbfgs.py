@@ -119,7 +119,7 @@ class Lbfgs:
         # To the lowest point of a parabola, which settles a steep direction in one step.
         curvature = jnp.where(is_level, after - before, 2 * (value - descent.value - before))
         share = jnp.clip(jnp.nan_to_num(-before / curvature), 1e-6, 0.6)
-        is_lost = ~jnp.isfinite(before)  # Any other step ends by being short enough.
+        is_lost = ~(jnp.isfinite(before) & (before < 0))  # Counted, so that the search must end.
         stayed = replace(descent, step=share * descent.step, n_iter=descent.n_iter + is_lost)
         accept = falls | (descent.n_iter < 0)
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed)
