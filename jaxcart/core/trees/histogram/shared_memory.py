@@ -129,60 +129,78 @@ _ADD = """{
 def _emit_block(
     shape: _BlockShape, piece: Any, group: Any, out: Any, table: Any, **refs: Any
 ) -> None:
-    """Write the MLIR of one block: clear its table, add its rows, and copy the table out."""
-    from jax.experimental.mosaic import gpu as mgpu
+    """Write the MLIR of one block, whose threads wait for each other between the steps."""
     from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import arith, gpu, llvm, memref, scf, vector
+    from jaxlib.mlir.dialects import arith, gpu
 
-    index, i32, i64 = ir.IndexType.get(), *map(ir.IntegerType.get_signless, (32, 64))
+    index = ir.IndexType.get()
     piece, group = (arith.index_cast(index, axis.registers.flat[0]) for axis in (piece, group))
-    thread, per_word = gpu.thread_id(gpu.Dimension.x), 32 // shape.bits
-
-    def const(value: int, kind: Any = index) -> Any:
-        return arith.constant(kind, value - 2**32 if value >= 2**31 else value)
-
-    def load_index(name: str, *position: Any) -> Any:
-        return arith.index_castui(index, memref.load(refs[name], position))
-
-    def scaled(value: Any, factor: int) -> Any:
-        return arith.muli(value, const(factor, value.type))
-
-    for word in scf.for_(
-        thread, const(shape.classes * shape.cells * shape.cell_words), const(_THREADS)
-    ):
-        memref.store(const(0, i32), table, [word])
-        scf.yield_([])
+    thread = gpu.thread_id(gpu.Dimension.x)
+    _clear(shape, thread, table)
     gpu.barrier()
 
-    n_columns, cell_bytes = shape.words * per_word, 4 * shape.cell_words
-    first_column = scaled(group, n_columns)
+    n_columns = shape.words * (32 // shape.bits)
+    first_column = _scaled(group, n_columns)
     offsets = [
-        load_index("offsets", arith.addi(first_column, const(k))) for k in range(n_columns + 1)
+        _load_index(refs["offsets"], arith.addi(first_column, _const(k)))
+        for k in range(n_columns + 1)
     ]
+    _add_rows(shape, thread, table, offsets, piece, group, refs)
+    gpu.barrier()
+    _copy_out(shape, thread, table, offsets, piece, out)
+
+
+def _clear(shape: _BlockShape, thread: Any, table: Any) -> None:
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import memref, scf
+
+    i32 = ir.IntegerType.get_signless(32)
+    for word in scf.for_(
+        thread, _const(shape.classes * shape.cells * shape.cell_words), _const(_THREADS)
+    ):
+        memref.store(_const(0, i32), table, [word])
+        scf.yield_([])
+
+
+def _add_rows(
+    shape: _BlockShape,
+    thread: Any,
+    table: Any,
+    offsets: list[Any],
+    piece: Any,
+    group: Any,
+    refs: Any,
+) -> None:
+    from jax.experimental.mosaic import gpu as mgpu
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import arith, llvm, memref, scf, vector
+
+    i32, i64 = map(ir.IntegerType.get_signless, (32, 64))
+    n_columns, per_word, cell_bytes = len(offsets) - 1, 32 // shape.bits, 4 * shape.cell_words
     starts = [arith.index_cast(i32, arith.subi(offset, offsets[0])) for offset in offsets]
     origin = llvm.ptrtoint(i32, mgpu.utils.memref_ptr(table))
-    start, stop = (load_index("pieces", const(end), piece) for end in (0, 1))
-    for position in scf.for_(arith.addi(start, thread), stop, const(_THREADS)):
-        row, base, addend = load_index("listed", position), origin, []
+    start, stop = (_load_index(refs["pieces"], _const(end), piece) for end in (0, 1))
+    for position in scf.for_(arith.addi(start, thread), stop, _const(_THREADS)):
+        row, base, addend = _load_index(refs["listed"], position), origin, []
         kind = ir.VectorType.get((shape.words,), i32)
         words = vector.load(
-            kind, refs["words"], [row, scaled(group, shape.words)], alignment=4 * shape.words
+            kind, refs["words"], [row, _scaled(group, shape.words)], alignment=4 * shape.words
         )
         if "label" in refs:
-            label = arith.index_cast(i32, load_index("label", row))
-            base = arith.addi(base, scaled(label, shape.cells * cell_bytes))
+            label = arith.index_cast(i32, _load_index(refs["label"], row))
+            base = arith.addi(base, _scaled(label, shape.cells * cell_bytes))
         if "values" in refs:
             value = memref.load(refs["values"], [row])
             addend = [
-                arith.trunci(i32, half) for half in (value, arith.shrui(value, const(32, i64)))
+                arith.trunci(i32, half) for half in (value, arith.shrui(value, _const(32, i64)))
             ]
         for k in range(n_columns):
             with mgpu.when(arith.cmpi(arith.CmpIPredicate.ult, starts[k], starts[-1])):
                 code = vector.extract(words, [], [k // per_word])
-                code = arith.shrui(code, const(k % per_word * shape.bits, i32))
-                code = arith.andi(code, const(2**shape.bits - 1, i32))
+                code = arith.shrui(code, _const(k % per_word * shape.bits, i32))
+                code = arith.andi(code, _const(2**shape.bits - 1, i32))
                 operands = [
-                    arith.addi(base, scaled(arith.addi(code, starts[k]), cell_bytes)),
+                    arith.addi(base, _scaled(arith.addi(code, starts[k]), cell_bytes)),
                     *addend,
                 ]
                 ptx, constraints = _ADD if addend else _COUNT, ",".join("r" * len(operands))
@@ -190,16 +208,44 @@ def _emit_block(
                     ir.Type.parse("!llvm.void"), operands, ptx, constraints, has_side_effects=True
                 )
         scf.yield_([])
-    gpu.barrier()
+
+
+def _copy_out(
+    shape: _BlockShape, thread: Any, table: Any, offsets: list[Any], piece: Any, out: Any
+) -> None:
+    from jaxlib.mlir.dialects import arith, memref, scf
 
     first, size = (
-        scaled(cell, shape.cell_words) for cell in (offsets[0], arith.subi(offsets[-1], offsets[0]))
+        _scaled(cell, shape.cell_words)
+        for cell in (offsets[0], arith.subi(offsets[-1], offsets[0]))
     )
-    for label in scf.for_(const(0), const(shape.classes), const(1)):
-        for word in scf.for_(thread, size, const(_THREADS)):
+    for label in scf.for_(_const(0), _const(shape.classes), _const(1)):
+        for word in scf.for_(thread, size, _const(_THREADS)):
             total = memref.load(
-                table, [arith.addi(scaled(label, shape.cells * shape.cell_words), word)]
+                table, [arith.addi(_scaled(label, shape.cells * shape.cell_words), word)]
             )
             memref.store(total, out, [piece, label, arith.addi(first, word)])
             scf.yield_([])
         scf.yield_([])
+
+
+def _const(value: int, kind: Any = None) -> Any:
+    """An index, unless another type is given."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import arith
+
+    kind = ir.IndexType.get() if kind is None else kind
+    return arith.constant(kind, value - 2**32 if value >= 2**31 else value)
+
+
+def _load_index(ref: Any, *position: Any) -> Any:
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import arith, memref
+
+    return arith.index_castui(ir.IndexType.get(), memref.load(ref, position))
+
+
+def _scaled(value: Any, factor: int) -> Any:
+    from jaxlib.mlir.dialects import arith
+
+    return arith.muli(value, _const(factor, value.type))
