@@ -266,7 +266,7 @@ class Classifier(ClassifierMixin, Estimator):
     def _labels(self, codes: AnyArray, matrix: AnyArray) -> AnyArray:
         """The labels of class codes: a JAX array if the input was one and they are numbers."""
         if not isinstance(matrix, jax.Array) or self.classes_.dtype.kind not in "biuf":
-            return self.classes_.take(np.asarray(codes), mode="clip")
+            return self.classes_.take(np.asarray(codes))
         classes = self.classes_
         if classes.itemsize == 8:  # 32 bits, where they suffice, suit JAX in either mode.
             narrow = classes.astype(f"{classes.dtype.kind}4")

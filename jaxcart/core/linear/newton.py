@@ -40,7 +40,7 @@ from jaxcart.core.linear.quadratic import (
 _CHEAP_HESSIAN = 2**25  # Rows times parameters²: below this, every step gets its own.
 _SLOW = 0.25  # A step more than this times the one before uses up patience.
 # A Hessian costs one gradient pass for so many parameters; more where passes must code factors.
-_PARAMETERS_PER_PASS, _CODED_PARAMETERS_PER_PASS = 16, 64
+PARAMETERS_PER_PASS, _CODED_PARAMETERS_PER_PASS = 16, 64
 _DAMPING = 1e-13  # Makes a singular Hessian solvable; it does not move the optimum.
 _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1.
 _SAMPLE_TOL = 1e-2  # A sample's optimum is further than this from that of all rows.
@@ -226,9 +226,7 @@ class Solver:
 
     @property
     def _patience(self) -> Array:
-        per_pass = (
-            _CODED_PARAMETERS_PER_PASS if self.problem.design.coding else _PARAMETERS_PER_PASS
-        )
+        per_pass = _CODED_PARAMETERS_PER_PASS if self.problem.design.coding else PARAMETERS_PER_PASS
         return jnp.array(self.problem.units.null.size // per_pass, int)
 
 

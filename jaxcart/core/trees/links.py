@@ -98,7 +98,7 @@ def links_of(routes: Routes, n_features: int, leaf_numbers: Any = 0) -> Links:
     has_surrogates, is_factor = routes.surrogates.score.shape[1] > 0, rules.below == NO_SIDE
     first = xp.where(is_factor, LEFT, rules.below)
     sides = (LEFT + RIGHT - first) << 4 | first << 2 | routes.majority * (not has_surrogates)
-    step_shift = _SIDE_BITS + max(n_features - 1, 63).bit_length()
+    step_shift = _SIDE_BITS + (n_features - 1).bit_length()
     longest = int(routes.step.max()) if xp is np else len(routes.step) - 1
     has_room = longest.bit_length() + step_shift <= 32
     lower = (routes.step * has_room << step_shift | rules.feature << _SIDE_BITS | sides).view("u4")

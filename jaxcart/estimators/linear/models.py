@@ -37,6 +37,7 @@ class LogisticRegression(Classifier, LinearModel):
     max_iter : int, default=1000
     tol : float, default=1e-8
         The solver stops when the linear predictor is about this close to the optimum's.
+        L-BFGS, which fits wide models, stops when no gradient is above this.
     class_weight : "balanced", dict or sequence, optional
         Multiplies the weight of each class's rows.
     downsample : float, optional
@@ -164,7 +165,8 @@ class LinearRegression(Regressor, LinearModel):
     max_iter : int, default=1000
     tol : float, default=1e-8
         The solver stops when predictions are about this close to the optimum's, in standard
-        deviations of the target.
+        deviations of the target. L-BFGS, which fits wide models, stops when no gradient is above
+        this.
     formula : str, optional
         Such as ``"np.log(price) ~ cut * carat"``. `fit` then takes one table.
     categorical_features : list of int or str, or mask, optional

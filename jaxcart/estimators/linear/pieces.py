@@ -66,10 +66,13 @@ class Pieces:
 
     def first_pass(self, problem: Problem, solution: Solution, covariances: str) -> FirstPass:
         def of_piece(part: tuple[Any, ...]) -> FirstPass:
-            tile = max(part[0].tile, _LEAST_GRAM_ROWS * (covariances != "none"))
-            own = _on(problem, (replace(part[0], tile=tile), *part[1:])), solution, self.heaviest
-            found = jax.device_get(programs.first_pass(*own, covariances=covariances))
-            return found[0], found[1][: int(part[0].n_rows)], found[2]
+            design, y, weight = part
+            if covariances != "none":
+                design = replace(design, tile=max(design.tile, _LEAST_GRAM_ROWS))
+            own = _on(problem, (design, y, weight)), solution, self.heaviest
+            found = programs.first_pass(*own, covariances=covariances)
+            sums, residuals, influence = jax.device_get(found)
+            return sums, residuals[: int(design.n_rows)], influence
 
         sums, residuals, influences = zip(*in_parallel(of_piece, self.parts), strict=True)
         total = jax.tree.map(lambda *own: np.sum(own, 0), *sums)

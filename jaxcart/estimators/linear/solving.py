@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.linear.families import Family
-from jaxcart.core.linear.newton import Solution, sample_stride
+from jaxcart.core.linear.newton import PARAMETERS_PER_PASS, Solution, sample_stride
 from jaxcart.core.linear.problem import Problem, Units, original_scale
 from jaxcart.data.processes import of_each_share
 from jaxcart.estimators.linear import programs
@@ -21,7 +21,6 @@ from jaxcart.estimators.linear.wide import Limits, follow_ridge, follow_working_
 
 MAX_HESSIAN = 2048  # Coefficients. Above this, a smooth objective goes to L-BFGS.
 WORKING_SET_FROM = 256  # Columns. Above this, the lasso works on the promising ones.
-_PARAMETERS_PER_TRIAL_STEP = 16
 _RENEW_EVERY = 5  # Penalties.
 
 Setting = tuple[float, float]  # alpha and l1_ratio.
@@ -90,7 +89,7 @@ class Models:
     def _follow_quickest(self, alphas: list[float]) -> Iterator[Solution]:
         """L-BFGS for as long as it ends in less time than one Hessian takes, then Newton."""
         tol, max_iter = self.options.limits
-        trial = Limits(tol, min(max_iter, self.units.null.size // _PARAMETERS_PER_TRIAL_STEP))
+        trial = Limits(tol, min(max_iter, self.units.null.size // PARAMETERS_PER_PASS))
         for done, solution in enumerate(follow_ridge(self.problem, self.pieces, alphas, trial)):
             if not solution.converged:
                 yield from self._follow_newton(alphas[done:], 0.0)

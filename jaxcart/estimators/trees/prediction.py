@@ -79,7 +79,7 @@ def final_nodes(tree: Trees, X: AnyArray, device: Any, table: Any = None) -> Any
         if table is None:
             return nodes
         if run.on_cpu or not isinstance(X, jax.Array):
-            return table.take(np.asarray(nodes), 0, mode="clip")
+            return table.take(np.asarray(nodes), 0)
         return gather(pad_rows(table, len(links.word)), nodes)
 
     links = device_copy(tree, device, pad)
