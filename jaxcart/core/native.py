@@ -34,6 +34,7 @@ OPTIONS = {
 }
 
 _LARGE_BYTES = 2**17
+_LARGEST_CONSTANT_BYTES = 2**13
 
 _in_kernel = ContextVar("in_kernel", default=False)
 
@@ -57,10 +58,23 @@ def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, 
             own = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), arguments)
             return function(*own, **static), parity
 
-        result, parity = copy_context().run(jax.jit(kernel))
+        result, parity = _with_large_constants_outside(functools.partial(copy_context().run, kernel))
         return result, set_xla_metadata(parity, inlineable="false", xla_cpu_small_call="true")
 
     return run
+
+
+def _with_large_constants_outside(kernel: Callable[[], State]) -> State:
+    """XLA also aborts if the kernel itself holds a constant of over 10,000 bytes."""
+    traced, shapes = jax.make_jaxpr(kernel, return_shape=True)()
+    inputs = [
+        lax.optimization_barrier(jnp.asarray(value))
+        if not isinstance(value, jax.core.Tracer) and value.nbytes > _LARGEST_CONSTANT_BYTES
+        else value
+        for value in traced.consts
+    ]
+    results = jax.jit(lambda: jax.core.eval_jaxpr(traced.jaxpr, inputs))()
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def apart(compute: Callable[[], State]) -> State:
