@@ -6,40 +6,22 @@ time, and "peak" the process's host memory, the table included.
 """
 
 import argparse
-import importlib.util
 import json
-import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from benchmarks.jobs import JOBS
+from benchmarks.processes import environment_of, is_installed
 from benchmarks.tables import PUBLIC_TARGETS
 
 
-def is_installed(package):
-    if package == "glmnet":
-        command = ["Rscript", "-e", "library(glmnet)"]
-        return (
-            shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
-        )
-    return importlib.util.find_spec("sklearn" if package == "scikit-learn" else package)
-
-
 def run_contender(job_name, name, rows, device_data, options):
-    environment = os.environ | {
-        "BENCHMARK_DEVICE": options.device,
+    environment = environment_of(name, options.device) | {
         "BENCHMARK_TABLES": options.tables or "",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
-    if name == "jaxcart":
-        environment["JAX_PLATFORMS"] = "cuda,cpu" if options.device == "gpu" else "cpu"
-    elif name.startswith(("xgboost", "lightgbm")):
-        # Unbound, their threads can share one core, which would flatter us. The other peers are
-        # left free, since their Python threads would inherit the main thread's one core.
-        environment["OMP_PROC_BIND"] = "true"
     request = json.dumps([job_name, name, rows, device_data, time.time()])
     command = [sys.executable, "-m", "benchmarks.measure", request]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
@@ -48,7 +30,7 @@ def run_contender(job_name, name, rows, device_data, options):
 
 def run_job(job_name, device_data, options):
     job = JOBS[job_name]
-    rows = options.rows or (options.device == "gpu" and job.gpu_rows) or job.rows
+    rows = options.rows or job.rows_on(options.device)
     data = "device" if device_data else "host"
     print(f"\n{job_name}. {job.title}; {rows:,} rows, {options.device.upper()}, {data} data")
     heading = f"{'cold s':>8}{'warm s':>10}{'x ours':>8}{'cores':>7}{'peak MB':>9}"
@@ -99,7 +81,7 @@ def main():
             print(f"\n{name} is skipped: it needs --tables")
             continue
         run_job(name, options.device_data, options)
-        if options.device_data and name == "tune-10m":  # It has a target from host data too.
+        if options.device_data and JOBS[name].host_data_target:
             run_job(name, False, options)
 
 

@@ -56,13 +56,17 @@ def shared_folds(n_rows: int):
     return PredefinedSplit(np.arange(n_rows) % N_FOLDS)
 
 
-def lasso_jaxcart(X: np.ndarray, y: np.ndarray) -> Quality:
+def search_jaxcart(X: np.ndarray, y: np.ndarray):
     import jaxcart as jc
 
     model = jc.LogisticRegression(standardize=False)  # As the peers; the columns are standard.
-    search = jc.GridSearchCV(
+    return jc.GridSearchCV(
         model, {"alpha": ALPHAS}, cv=shared_folds(len(y)), scoring="neg_log_loss"
     ).fit(X, y)
+
+
+def lasso_jaxcart(X: np.ndarray, y: np.ndarray) -> Quality:
+    search = search_jaxcart(X, y)
     return lambda: -search.best_score_
 
 

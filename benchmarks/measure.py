@@ -5,6 +5,7 @@ import resource
 import statistics
 import sys
 import time
+from functools import partial
 
 from benchmarks.jobs import JOBS
 
@@ -31,28 +32,40 @@ def peak_memory():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def measure(job, name, rows, device_data, launched):
-    startup = time.time() - launched
+def prepare(job, name, rows, device_data):
+    """The contender's timed work, as a function of no arguments."""
     table = job.table(rows)
     prepared = [job.setup[name](*table)] if name in job.setup else []
     if device_data:
         package = name.split()[0]
         table = [part if hasattr(part, "columns") else to_device(package, part) for part in table]
+    return partial(job.contenders[name], *prepared, *table)
 
-    def run():
-        wall, cpu = time.perf_counter(), time.process_time()
-        quality = job.contenders[name](*prepared, *table)
-        return time.perf_counter() - wall, time.process_time() - cpu, quality
 
-    cold, _, quality = run()
+def time_once(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    quality = work()
+    return time.perf_counter() - wall, time.process_time() - cpu, quality
+
+
+def time_warm(work, cold, seconds=_WARM_SECONDS):
+    """The wall and CPU times of each warm run, and the last one's quality function."""
     walls, cpus = [], []
     while len(walls) < (1 if cold > _LONG_SECONDS else _WARM_RUNS.start) or (
-        sum(walls) < _WARM_SECONDS and len(walls) < _WARM_RUNS[-1]
+        sum(walls) < seconds and len(walls) < _WARM_RUNS[-1]
     ):
-        del quality  # It holds the last model.
-        wall, cpu, quality = run()
+        quality = None  # It holds the last model.
+        wall, cpu, quality = time_once(work)
         walls.append(wall)
         cpus.append(cpu)
+    return walls, cpus, quality
+
+
+def measure(job, name, rows, device_data, launched):
+    startup = time.time() - launched
+    work = prepare(job, name, rows, device_data)
+    cold = time_once(work)[0]
+    walls, cpus, quality = time_warm(work, cold)
     peak = peak_memory()
     return {
         "cold": startup + cold,

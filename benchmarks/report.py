@@ -23,7 +23,9 @@ def read_results(path):
     results = runs[is_ours].merge(peers, on=run, suffixes=("", "_peer"))
     results = results.sort_values("job", key=lambda jobs: jobs.map(list(JOBS).index))
     results["speedup"] = results["warm_peer"] / results["warm"]
-    results["target"] = [JOBS[row.job].target_on(row.device) for row in results.itertuples()]
+    results["target"] = [
+        JOBS[row.job].target_on(row.device, row.data == "device") for row in results.itertuples()
+    ]
     return results
 
 

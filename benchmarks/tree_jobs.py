@@ -59,11 +59,15 @@ def sklearn_tree(y, **options):
     return kind(min_samples_split=20, min_samples_leaf=MIN_LEAF, random_state=0, **options)
 
 
-def tune_jaxcart(X, y, weight=None):
+def search_jaxcart(X, y, weight=None):
     import jaxcart as jc
 
     search = jc.GridSearchCV(cart(y, max_depth=DEPTH), {"cp": CPS}, cv=N_FOLDS)
-    return fitted_quality(search.fit(X, y, sample_weight=weight), X, y)
+    return search.fit(X, y, sample_weight=weight)
+
+
+def tune_jaxcart(X, y, weight=None):
+    return fitted_quality(search_jaxcart(X, y, weight), X, y)
 
 
 def fit_jaxcart(X, y, max_depth=DEPTH, **options):
