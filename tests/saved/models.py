@@ -1,13 +1,20 @@
 """One saved model of each kind, which every later release must load.
 
-``python -m tests.saved.models`` writes those that are missing, each with its predictions. It never
-replaces a file: for a new format, add an entry under a new name.
+``python -m tests.saved.models`` writes the files and pickles that are missing, each with its
+results. It never replaces a file: for a new format, add an entry under a new name.
 """
 
 import json
+import lzma
+import pickle
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import jax
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import RepeatedStratifiedKFold
 
@@ -19,6 +26,8 @@ from jaxcart import (
     LogisticRegression,
     RandomForestClassifier,
     RandomForestRegressor,
+    compare,
+    core,
     save,
 )
 from jaxcart.datasets import load_penguins
@@ -45,20 +54,172 @@ MODELS = {
     ),
 }
 
+N_LEVELS = 400  # More than a byte can number.
+
+
+def penguins():
+    return load_penguins("train").dropna(subset="body_mass")
+
 
 def fitted(name):
-    return clone(MODELS[name]).fit(load_penguins("train").dropna(subset="body_mass"))
+    return clone(MODELS[name]).fit(penguins())
 
 
-def predictions(model):
-    rows = load_penguins("test").iloc[::4]
+def predictions(model, rows=None):
+    rows = load_penguins("test").iloc[::4] if rows is None else rows
     methods = [method for method in ("predict", "predict_proba") if hasattr(model, method)]
     return {method: getattr(model, method)(rows).tolist() for method in methods}
 
 
+def many_levels(start, stop):
+    """Made by arithmetic, since NumPy's generators may give other numbers in later releases."""
+    row = np.arange(start, stop)
+    level, size = row * 7 % N_LEVELS, row * 37 % 101 / 100
+    return pd.DataFrame(
+        {
+            "town": pd.Series([f"town {code}" for code in level]).mask(row % 13 == 0),
+            "size": np.where(row % 11 == 0, np.nan, size),
+            "area": level * level % 17 + row % 5,  # A surrogate for the town.
+            "kind": np.digitize(level * level % 17 / 17 + size, [0.7, 1.2]),
+        }
+    )
+
+
+def fitted_on_many_levels(model):
+    return clone(model).set_params(formula="kind ~ .").fit(many_levels(0, 3 * N_LEVELS))
+
+
+def many_level_results(model):
+    rows = many_levels(5000, 5100)
+    rows.loc[1, "town"] = "unseen"
+    return predictions(model, rows) | {"feature_importances_": model.feature_importances_.tolist()}
+
+
+def fitted_out_of_bag(forest, target):
+    X = penguins()
+    y = X.pop(target)
+    return forest(n_estimators=20, max_depth=3, oob_score=True).fit(X, y)
+
+
+def out_of_bag_results(forest, target):
+    X = penguins()
+    y = X.pop(target)
+    votes = "oob_decision_function_" if hasattr(forest, "classes_") else "oob_prediction_"
+    return predictions(forest) | {
+        "oob_score_": [forest.oob_score_],
+        votes: getattr(forest, votes).tolist(),
+        "oob_importances": forest.oob_importances(X, y).tolist(),
+    }
+
+
+def comparison():
+    models = {
+        "tree": CARTClassifier(),
+        "logistic": LogisticRegression(alpha=0.01, missing="impute"),
+    }
+    return compare(models, penguins(), "species", cv=3)
+
+
+def comparison_results(report):
+    tables = {"table": report.table, "differences": report.differences} | report.fold_scores
+    results = {name: table.reset_index().to_numpy().tolist() for name, table in tables.items()}
+    results |= {"best": [report.best], "folds": [test[:10].tolist() for _, test in report.folds]}
+    return results | predictions(report.models["tree"]) | {"notes": report.notes}
+
+
+def penguin_arrays(split):
+    """A factor's codes and three numbers, with gaps, and the codes of the species."""
+    table = load_penguins(split)
+    numbers = table[["bill_len", "bill_dep", "flipper_len"]].to_numpy(float)
+    X = np.column_stack([table["island"].cat.codes, numbers])
+    X[::7, 3] = np.nan
+    return X, table["species"].cat.codes.to_numpy()
+
+
+def core_tree():
+    X, y = penguin_arrays("train")
+    with jax.enable_x64(True):
+        bins = core.bin_features(X, n_levels={0: 3})
+        return core.grow_tree(bins, y, n_classes=3, cp=0.0, min_samples_leaf=2)
+
+
+def core_tree_results(tree):
+    X, _ = penguin_arrays("test")
+    with jax.enable_x64(True):
+        pruned = core.prune(tree, 0.1)
+        return {
+            "predict_proba": core.predict_proba(tree, X).tolist(),
+            "pruned_predict_proba": core.predict_proba(pruned, X).tolist(),
+            "n_leaves": [int(tree.n_leaves), int(pruned.n_leaves)],
+            "feature_importances": tree.feature_importances.tolist(),
+        }
+
+
+def core_linear_fit():
+    X, y = penguin_arrays("train")
+    known = np.isfinite(X).all(axis=1)
+    with jax.enable_x64(True):
+        return core.fit_linear(X[known, 1:], y[known], family=core.Multinomial(3), alpha=0.01)
+
+
+def core_linear_results(fit):
+    fields = "coef", "intercept", "estimable", "n_iter", "converged", "separated"
+    return {name: np.atleast_1d(getattr(fit, name)).tolist() for name in fields}
+
+
+class Case(NamedTuple):
+    make: Callable
+    results: Callable  # Of what was made or loaded: lists by name, for JSON.
+
+
+def on_many_levels(model):
+    return Case(partial(fitted_on_many_levels, model), many_level_results)
+
+
+def out_of_bag(forest, target):
+    make = partial(fitted_out_of_bag, forest, target)
+    return Case(make, partial(out_of_bag_results, target=target))
+
+
+FILES = {name: Case(partial(fitted, name), predictions) for name in MODELS} | {
+    "tree_many_levels": on_many_levels(CARTClassifier(cp=0.005)),
+    "forest_many_levels": on_many_levels(RandomForestClassifier(n_estimators=3, max_depth=4)),
+    "forest_classifier_oob": out_of_bag(RandomForestClassifier, "species"),
+    "forest_regressor_oob": out_of_bag(RandomForestRegressor, "body_mass"),
+}
+
+PICKLES = FILES | {
+    "comparison": Case(comparison, comparison_results),
+    "core_tree": Case(core_tree, core_tree_results),
+    "core_linear_fit": Case(core_linear_fit, core_linear_results),
+}
+
+
+def file_path(name):
+    return FOLDER / f"{name}.jaxcart"
+
+
+def pickle_path(name):
+    return FOLDER / "pickles" / f"{name}.xz"
+
+
+def write_pickle(value, path):
+    path.write_bytes(lzma.compress(pickle.dumps(value, protocol=5)))
+
+
+def read_pickle(path):
+    return pickle.loads(lzma.decompress(path.read_bytes()))
+
+
+def write_missing(cases, path_of, write):
+    for name, case in cases.items():
+        if not (path := path_of(name)).exists():
+            value = case.make()
+            results = json.dumps(case.results(value))
+            write(value, path)
+            path.with_suffix(".json").write_text(results + "\n")
+
+
 if __name__ == "__main__":
-    for name in MODELS:
-        if not (path := FOLDER / f"{name}.jaxcart").exists():
-            model = fitted(name)
-            save(model, path)
-            path.with_suffix(".json").write_text(json.dumps(predictions(model)) + "\n")
+    write_missing(FILES, file_path, save)
+    write_missing(PICKLES, pickle_path, write_pickle)

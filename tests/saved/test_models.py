@@ -1,17 +1,36 @@
 import json
 
+import jax
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator
 
 from jaxcart.storage import load, save
 from jaxcart.storage.registry import TYPES
-from tests.saved.models import FOLDER, MODELS, fitted, predictions
+from tests.saved.models import (
+    FILES,
+    MODELS,
+    PICKLES,
+    file_path,
+    fitted,
+    pickle_path,
+    predictions,
+    read_pickle,
+)
 
 
 def summary(model):
     model = getattr(model, "best_estimator_", model)
     return str(model.summary() if hasattr(model, "summary") else model.feature_importances_)
+
+
+def assert_as_recorded(results, path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert results.keys() == expected.keys()
+    for name, values in results.items():
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(values), pd.DataFrame(expected[name]), rtol=1e-9, atol=1e-12, obj=name
+        )
 
 
 def test_every_kind_of_estimator_has_a_saved_file():
@@ -35,12 +54,25 @@ def test_a_model_is_the_same_after_saving(name, tmp_path):
         )
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FILES)
 def test_files_from_earlier_releases_load(name):
-    model = load(FOLDER / f"{name}.jaxcart")
+    model = load(file_path(name))
     assert summary(model)
-    expected = json.loads((FOLDER / f"{name}.json").read_text())
-    for method, values in predictions(model).items():
-        pd.testing.assert_frame_equal(
-            pd.DataFrame(values), pd.DataFrame(expected[method]), rtol=1e-9, atol=1e-12
-        )
+    assert_as_recorded(FILES[name].results(model), file_path(name))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", PICKLES)
+def test_pickles_from_earlier_releases_load(name):
+    # The core's results are JAX arrays, which are rounded to 32 bits if unpickled without this.
+    with jax.enable_x64(name.startswith("core")):
+        value = read_pickle(pickle_path(name))
+    assert summary(value) if name in FILES else repr(value)
+    assert_as_recorded(PICKLES[name].results(value), pickle_path(name))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", FILES)
+def test_a_pickled_estimator_from_an_earlier_release_can_be_saved(name, tmp_path):
+    save(read_pickle(pickle_path(name)), tmp_path / name)
+    assert_as_recorded(FILES[name].results(load(tmp_path / name)), pickle_path(name))
