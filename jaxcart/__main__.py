@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxcart as jc
-from jaxcart.devices import resolve_device
+from jaxcart.runtime.devices import resolve_device
 
 
 def main() -> None:

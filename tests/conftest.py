@@ -9,7 +9,7 @@ from jaxtyping import install_import_hook
 # Workers and subprocesses share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-pytest.register_assert_rewrite("tests.trees.rpart")
+pytest.register_assert_rewrite("tests.estimators.trees.rpart")
 if importlib.util.find_spec("beartype"):  # Checks the shapes in the core's annotations.
     install_import_hook("jaxcart.core", "beartype.beartype")
 

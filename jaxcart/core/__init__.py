@@ -4,13 +4,26 @@ They work inside the caller's ``jax.jit``, ``jax.vmap`` and ``lax.scan``, with
 ``jax.enable_x64(True)`` around the outermost of those, and run the same code as the estimators.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jaxcart.core import metrics
-from jaxcart.core.cart.bins import Bins, bin_features
-from jaxcart.core.cart.fitted import Tree, apply, predict, predict_proba, prune
-from jaxcart.core.cart.growing import grow_tree
-from jaxcart.core.cart.validation import CrossValidation, cross_validate
 from jaxcart.core.linear import Gaussian, LinearFit, Logit, Multinomial, Probit, fit_linear
 from jaxcart.core.predictions import Predictions
+
+if TYPE_CHECKING:
+    from jaxcart.functional import (
+        Bins,
+        CrossValidation,
+        Tree,
+        apply,
+        bin_features,
+        cross_validate,
+        grow_tree,
+        predict,
+        predict_proba,
+        prune,
+    )
 
 __all__ = [
     "Bins",
@@ -32,3 +45,14 @@ __all__ = [
     "predict_proba",
     "prune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The functions for trees are built on this package, so they load when first used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("jaxcart.functional"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

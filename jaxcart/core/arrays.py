@@ -28,6 +28,17 @@ def bucket(size: int, smallest: int, factor: int = 2) -> int:
     return smallest
 
 
+def pad_rows(array: Any, length: int, fill: Any = 0) -> Any:
+    if len(array) == length:
+        return array
+    if isinstance(array, jax.Array):
+        widths = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, widths, constant_values=fill)
+    longer = np.empty((length, *array.shape[1:]), array.dtype)  # Far quicker than `np.pad`.
+    longer[: len(array)], longer[len(array) :] = array, fill
+    return longer
+
+
 def require_x64() -> None:
     """Refuse to trace in 32-bit mode, where JAX would silently narrow the exact sums."""
     if not jax.config.read("jax_enable_x64"):

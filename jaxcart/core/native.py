@@ -11,7 +11,7 @@ flow. Otherwise XLA silently copies it, at every step.
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-State = TypeVar("State")
-# How to visit rows: by scalars inside one kernel, in tiles that fit a CPU's cache, or all at once.
-Style: TypeAlias = Literal["serial", "tiled", "wide"]
+Value = TypeVar("Value")
 
 _SKIPPED_PASSES = (
     "cpu-parallel-task-assigner",  # One kernel cannot call other threads.
@@ -40,7 +38,7 @@ _in_kernel = ContextVar("in_kernel", default=False)
 
 
 @functools.cache
-def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, jax.Array]]:
+def as_one_kernel(function: Callable[..., Value]) -> Callable[..., tuple[Value, jax.Array]]:
     """For an outermost ``jit`` with `OPTIONS`. Discard the second result outside it.
 
     XLA aborts the process if such a kernel has an input that it can do without: one that is unused,
@@ -49,8 +47,8 @@ def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, 
     """
 
     @functools.wraps(function)
-    def run(*arguments: Any, **static: Any) -> tuple[State, jax.Array]:
-        def kernel() -> tuple[State, jax.Array]:
+    def run(*arguments: Any, **static: Any) -> tuple[Value, jax.Array]:
+        def kernel() -> tuple[Value, jax.Array]:
             _in_kernel.set(True)
             arrays = (array for array in jax.tree.leaves(arguments) if array.size)
             firsts = (lax.reshape(lax.slice(a, [0] * a.ndim, [1] * a.ndim), ()) for a in arrays)
@@ -58,13 +56,15 @@ def as_one_kernel(function: Callable[..., State]) -> Callable[..., tuple[State, 
             own = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), arguments)
             return function(*own, **static), parity
 
-        result, parity = _with_large_constants_outside(functools.partial(copy_context().run, kernel))
+        result, parity = _with_large_constants_outside(
+            functools.partial(copy_context().run, kernel)
+        )
         return result, set_xla_metadata(parity, inlineable="false", xla_cpu_small_call="true")
 
     return run
 
 
-def _with_large_constants_outside(kernel: Callable[[], State]) -> State:
+def _with_large_constants_outside(kernel: Callable[[], Value]) -> Value:
     """XLA also aborts if the kernel itself holds a constant of over 10,000 bytes."""
     traced, shapes = jax.make_jaxpr(kernel, return_shape=True)()
     inputs = [
@@ -77,13 +77,13 @@ def _with_large_constants_outside(kernel: Callable[[], State]) -> State:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def apart(compute: Callable[[], State]) -> State:
+def apart(compute: Callable[[], Value]) -> Value:
     """Keep XLA from fusing a computation with its neighbours."""
     mark = functools.partial(set_xla_metadata, inlineable="false")
     return jax.tree.map(mark, jax.jit(compute)())
 
 
-def touching(access: Callable[..., State]) -> Callable[..., State]:
+def touching(access: Callable[..., Value]) -> Callable[..., Value]:
     """For functions that read or write their first argument, which may be a large array.
 
     From JAX 0.12, XLA declines to make one kernel of a loop in which independent operations touch
@@ -91,7 +91,7 @@ def touching(access: Callable[..., State]) -> Callable[..., State]:
     """
 
     @functools.wraps(access)
-    def run(array: Any, *others: Any, **options: Any) -> State:
+    def run(array: Any, *others: Any, **options: Any) -> Value:
         compute = functools.partial(access, array, *others, **options)
         is_large = array.size * array.dtype.itemsize >= _LARGE_BYTES
         return apart(compute) if is_large and _in_kernel.get() else compute()
@@ -99,7 +99,7 @@ def touching(access: Callable[..., State]) -> Callable[..., State]:
     return run if jax.__version_info__ >= (0, 12) else access
 
 
-def loop(count: Any, step: Callable[[jax.Array, State], State], state: State) -> State:
+def loop(count: Any, step: Callable[[jax.Array, Value], Value], state: Value) -> Value:
     """`step` for each 32-bit number below `count`. A flag as the count makes a branch in place."""
     return lax.fori_loop(np.int32(0), lax.convert_element_type(count, np.int32), step, state)
 

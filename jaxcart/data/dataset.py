@@ -9,12 +9,12 @@ import numpy as np
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data.columns import Column
 from jaxcart.data.encoding import as_floats, encode_column
-from jaxcart.data.formulas import Design, formula_response, read_formula
+from jaxcart.data.formulas import ModelTerms, formula_response, read_formula
 from jaxcart.data.inference import infer_column
-from jaxcart.data.processes import SpreadMatrix
 from jaxcart.data.schema import Schema, assemble, feature_cells
 from jaxcart.data.tables import Table, open_frame, open_table, take_rows
 from jaxcart.data.targets import read_classes, read_target, read_weights
+from jaxcart.runtime.processes import SpreadMatrix
 
 MAX_CLASSES = 10_000
 
@@ -74,7 +74,7 @@ def read_training(
     _refuse_empty(table)
     if formula is None:
         terms = tuple((position,) for position in range(len(table.names)))
-        design = Design(table.names, terms, intercept=True, derived=())
+        design = ModelTerms(table.names, terms, intercept=True, derived=())
     else:
         design = read_formula(formula, table)
         _check_terms(formula, design, interactions)
@@ -120,7 +120,7 @@ def _refuse_empty(table: Table) -> None:
         )
 
 
-def _check_terms(formula: str, design: Design, interactions: bool) -> None:
+def _check_terms(formula: str, design: ModelTerms, interactions: bool) -> None:
     if not design.features and not (interactions and design.intercept):
         raise ValueError(f"The formula {formula!r} leaves no features. Add at least one.")
     for term in design.terms:
@@ -162,7 +162,7 @@ def _is_narrow(X: Any) -> bool:
 
 
 def _read_features(
-    table: Table, design: Design, factors: set[str], live: np.ndarray | None, keep_narrow: bool
+    table: Table, design: ModelTerms, factors: set[str], live: np.ndarray | None, keep_narrow: bool
 ) -> tuple[AnyArray, tuple[Column, ...]]:
     names = design.features
     boolean = not table.named and table.native.dtype == bool

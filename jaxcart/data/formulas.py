@@ -17,7 +17,7 @@ _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelTerms:
     """A formula with ``.`` expanded. A name is a column of the table unless it is ``derived``."""
 
     features: tuple[str, ...]
@@ -126,7 +126,7 @@ def response_columns(formula: str) -> tuple[str, ...]:
     return response.variables if response else ()
 
 
-def read_formula(formula: str, table: Table) -> Design:
+def read_formula(formula: str, table: Table) -> ModelTerms:
     parsed = _Formula(formula)
     response = parsed.response()
     withheld = response.variables if response else ()
@@ -142,7 +142,7 @@ def read_formula(formula: str, table: Table) -> Design:
                 "is, from itself. Remove that term."
             )
     positions = {factor: position for position, factor in enumerate(factors)}
-    return Design(
+    return ModelTerms(
         features=tuple(factor.name for factor in factors),
         terms=tuple(tuple(positions[factor] for factor in term) for term in terms if term),
         intercept=[] in terms,

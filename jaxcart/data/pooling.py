@@ -10,9 +10,9 @@ from jaxcart.data.cells import level_order
 from jaxcart.data.columns import Column
 from jaxcart.data.dataset import Dataset, check_class_count
 from jaxcart.data.encoding import replace_columns
-from jaxcart.data.processes import SpreadMatrix, exchange
 from jaxcart.data.schema import Schema
 from jaxcart.data.tables import preview
+from jaxcart.runtime.processes import SpreadMatrix, exchange
 
 
 def pool(own: Dataset) -> Dataset:

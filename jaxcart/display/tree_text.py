@@ -8,8 +8,8 @@ from decimal import ROUND_FLOOR, Context
 import numpy as np
 import pandas as pd
 
-from jaxcart.core.trees.layout import LEVELS_PER_WORD
-from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, side_of_level
+from jaxcart.core.trees.levels import sides_of_rule
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
 from jaxcart.core.trees.tree import LEAF, Trees, importances
 from jaxcart.data import Column
 from jaxcart.display.advice import ONE_CLASS_ADVICE
@@ -103,9 +103,8 @@ class TreeView:
         """What sends a row to `side` under one of the rules."""
         column, below = self.columns[int(rules.feature[index])], rules.below[index]
         if below == NO_SIDE:
-            levels = np.arange(len(column.levels))
-            sides = side_of_level(rules.levels[index][levels // LEVELS_PER_WORD], levels)
-            return Condition(column, levels=tuple(levels[sides == side].tolist()))
+            sides = sides_of_rule(rules.levels[index], self.tree.spilled, len(column.levels))
+            return Condition(column, levels=tuple(np.flatnonzero(sides == side).tolist()))
         threshold = float(rules.threshold[index])
         if column.kind == "ordered":
             levels = np.arange(len(column.levels))
@@ -214,7 +213,7 @@ class TreeSummary(Report):
     def __init__(self, view: TreeView, cp_table: pd.DataFrame, complexity: np.ndarray) -> None:
         self._view, self.cp_table = view, cp_table
         tree, names = view.tree, [column.name for column in view.columns]
-        credit = pd.Series(importances(tree, len(names)), names, name="importance")
+        credit = pd.Series(importances(tree, len(names))[0], names, name="importance")
         self.importance = credit[credit > 0].sort_values(ascending=False, kind="stable")
 
         self._visits = list(view.walk())

@@ -26,8 +26,7 @@ from jaxcart.data import (
     take_rows,
 )
 from jaxcart.data.pooling import pool
-from jaxcart.data.processes import exchange, failing_together, refuse_across_processes
-from jaxcart.devices import (
+from jaxcart.runtime.devices import (
     check_device,
     fitting_on,
     portable,
@@ -35,7 +34,8 @@ from jaxcart.devices import (
     resolve_device,
     spans_processes,
 )
-from jaxcart.estimators.sampling import check_class_weight
+from jaxcart.runtime.processes import exchange, failing_together, refuse_across_processes
+from jaxcart.training.sampling import check_class_weight
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxcart.core import metrics as core
 from jaxcart.core.arrays import namespace
 from jaxcart.core.predictions import Predictions
+from jaxcart.runtime.devices import on_accelerator
 
 
 @dataclass(frozen=True)
@@ -168,44 +169,40 @@ METRICS: dict[str, Metric] = {
 }
 
 
+@dataclass(frozen=True)
+class NamedScores:
+    """Called on a batch of models' predictions, in NumPy or under ``jit``: [metrics, *models]."""
+
+    names: tuple[str, ...]
+    n_classes: int
+    positives: tuple[int | None, ...]  # Each metric's positive class.
+
+    def __call__(self, predictions: Predictions) -> Any:
+        outcomes = {code: Outcome(predictions, self.n_classes, code) for code in self.positives}
+        pairs = zip(self.names, self.positives, strict=True)
+        scores = [METRICS[name].compute(outcomes[positive]) for name, positive in pairs]
+        xp = namespace(*scores)
+        return xp.stack(xp.broadcast_arrays(*scores))
+
+    def to_host(self, predictions: Predictions) -> np.ndarray:
+        """An accelerator scores its predictions in one call. NumPy compiles nothing."""
+        if any(map(on_accelerator, vars(predictions).values())):
+            with jax.enable_x64(True):
+                return np.asarray(_on_device(self, predictions))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self(jax.tree.map(np.asarray, predictions))
+
+
 def score(
     predictions: Predictions,
     names: Sequence[str],
     n_classes: int = 0,
     positives: Sequence[int | None] | None = None,
 ) -> np.ndarray:
-    """Named metrics of a batch of models, as an array [metrics, *models].
-
-    ``positives`` has each metric's positive class, by default the last of two. Predictions on an
-    accelerator are scored there, in one compiled call; others in NumPy, which compiles nothing.
-    """
+    """By default, the positive class is the last of two."""
     if positives is None:
         positives = [1 if n_classes == 2 else None] * len(names)
-    settings = tuple(names), n_classes, tuple(positives)
-    on_accelerator = any(
-        isinstance(array, jax.Array) and next(iter(array.devices())).platform != "cpu"
-        for array in vars(predictions).values()
-    )
-    if on_accelerator:
-        with jax.enable_x64(True):
-            return np.asarray(score_on_device(predictions, *settings))
-    with np.errstate(invalid="ignore", over="ignore"):
-        return _score(jax.tree.map(np.asarray, predictions), *settings)
+    return NamedScores(tuple(names), n_classes, tuple(positives)).to_host(predictions)
 
 
-def _score(
-    predictions: Predictions,
-    names: tuple[str, ...],
-    n_classes: int,
-    positives: tuple[int | None, ...],
-) -> Any:
-    outcomes = {positive: Outcome(predictions, n_classes, positive) for positive in positives}
-    scores = [
-        METRICS[name].compute(outcomes[positive])
-        for name, positive in zip(names, positives, strict=True)
-    ]
-    xp = namespace(*scores)
-    return xp.stack(xp.broadcast_arrays(*scores))
-
-
-score_on_device = jax.jit(_score, static_argnames=("names", "n_classes", "positives"))
+_on_device = jax.jit(NamedScores.__call__, static_argnums=0)

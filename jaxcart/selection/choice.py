@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcart.estimators.batch import Options
 from jaxcart.selection.scores import summarize
+from jaxcart.training.request import Options
 
 # For each option: +1 if larger values make a more complex model, -1 if a simpler one, and the
 # value that None stands for. Where several options vary, the earlier one here decides.

@@ -19,7 +19,7 @@ from jaxcart.metrics.inputs import as_column
 from jaxcart.progress import progress_bar
 from jaxcart.selection.baseline import Mean, MostFrequentClass
 from jaxcart.selection.choice import choose
-from jaxcart.selection.grid import Grid, Settings
+from jaxcart.selection.grid import Grid, RunOptions
 from jaxcart.selection.sample import Sample, Task
 from jaxcart.selection.scores import summarize
 from jaxcart.selection.scoring import Scoring, positive_of, resolve_scoring
@@ -214,7 +214,9 @@ def _assess(
     classes: list[Any],
     advance: Callable[[int], object],
 ) -> _Entry:
-    grid = Grid(model, [{}], train, cv=folds, scoring=scoring, random_state=0, settings=Settings())
+    grid = Grid(
+        model, [{}], train, cv=folds, scoring=scoring, random_state=0, settings=RunOptions()
+    )
     by_fold = {key: table[0] for key, table in grid.run(advance).test.items()}
     start = time.perf_counter()  # After the folds, which have done most of the compiling.
     fitted = train.fit(clone(model))

@@ -12,19 +12,20 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from jaxcart.core.folds import Folds
+from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
-from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import fitting_on, resolve_device, spans_processes
-from jaxcart.estimators.batch import FoldResult, Options, Request
+from jaxcart.runtime.devices import fitting_on, resolve_device, spans_processes
+from jaxcart.runtime.processes import refuse_across_processes
 from jaxcart.selection.sample import Sample
 from jaxcart.selection.scores import Fits, Scores
 from jaxcart.selection.scoring import Scoring, predict, resolve_scoring
+from jaxcart.training.request import FoldResult, Options, Request
 
 _READING_OPTIONS = "formula", "categorical_features"  # These change the encoded data.
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunOptions:
     """What a run should keep, and how it should go."""
 
     train_scores: bool = False
@@ -51,7 +52,7 @@ class Grid:
         cv: Any,
         scoring: Any,
         random_state: Any,
-        settings: Settings,
+        settings: RunOptions,
     ) -> None:
         self.estimator, self.candidates = estimator, candidates
         self.sample, self.settings = sample, settings
@@ -133,6 +134,7 @@ class Grid:
             proba=bool(self.classes) and (held_out or bool(needs & {"proba", "ranking"})),
             train_scores=self.settings.train_scores,
             refit=refit,
+            score=None if held_out else self.scoring.for_batches(self.classes),
         )
         numbers = np.array(members)
 
@@ -151,11 +153,13 @@ class Grid:
         scores.fit_seconds[members] = seconds / (len(members) * len(self.folds))
 
     def _score_batch(self, result: FoldResult, candidates: Any) -> Fits:
+        def by_key(found: Any) -> dict[str, Any]:
+            if isinstance(found, Predictions):
+                found = self.scoring.for_batches(self.classes).to_host(found)
+            return {} if found is None else dict(zip(self.scoring.names, found, strict=True))
+
         start = time.perf_counter()
-        test, train = (
-            {} if predictions is None else self.scoring.of_predictions(predictions, self.classes)
-            for predictions in (result.test, result.train)
-        )
+        test, train = by_key(result.test), by_key(result.train)
         seconds = (time.perf_counter() - start) / len(candidates)
         held_out = jax.device_get(result.test) if self.settings.held_out else None
         return Fits(result.fold, candidates, test, train, 0.0, seconds, held_out)
@@ -197,7 +201,7 @@ class _Job:
     folds: Folds
     scoring: Scoring
     classes: list[Any]
-    settings: Settings
+    settings: RunOptions
 
     def fit(self, model: Any, candidate: int, fold: int) -> Fits:
         try:

@@ -15,8 +15,8 @@ from sklearn.utils import get_tags, indexable
 from jaxcart.core.folds import Folds
 from jaxcart.data import count_rows, formula_response, read_weights, take_rows
 from jaxcart.data.targets import read_classes
-from jaxcart.estimators.folds import resolve_folds
 from jaxcart.metrics.inputs import as_column
+from jaxcart.training.folds import resolve_folds
 
 Task: TypeAlias = Literal["classification", "regression"] | None
 

@@ -12,8 +12,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import read_numbers
-from jaxcart.metrics import catalog
-from jaxcart.metrics.catalog import METRICS
+from jaxcart.metrics.catalog import METRICS, NamedScores
 from jaxcart.metrics.inputs import as_column, code_labels, sorted_classes
 from jaxcart.selection.sample import Sample, Task, formulas_of, read_sample
 
@@ -46,10 +45,9 @@ class Scoring:
         best = METRICS[self.names[key]].best if key in self.names else "highest"
         return scores if best == "highest" else -scores if best == "lowest" else -abs(scores)
 
-    def of_predictions(self, predictions: Predictions, classes: list[Any]) -> dict[str, Any]:
-        """The catalog's metrics for a batch of models."""
-        scores = _score(predictions, list(self.names.values()), classes, len(classes))
-        return dict(zip(self.names, scores, strict=True))
+    def for_batches(self, classes: list[Any]) -> NamedScores:
+        """The catalog's metrics, in the order of `names`."""
+        return _named(list(self.names.values()), classes, len(classes))
 
     def of_model(self, model: Any, rows: Sample, classes: list[Any]) -> dict[str, float]:
         """Every metric of one fitted model. A scorer that returns a dict adds its own keys."""
@@ -73,7 +71,7 @@ class Scoring:
         scores: dict[str, float] = {}
         for method, names in methods.items():
             predictions, seen = predict(model, rows, classes, method)
-            values = _score(predictions, list(names.values()), classes, len(seen))
+            values = _named(list(names.values()), classes, len(seen)).to_host(predictions)
             scores.update(zip(names, values, strict=True))
         return scores
 
@@ -160,8 +158,8 @@ def _class_scores(model: Any, X: Any, method: str, classes: list[Any]) -> np.nda
     return scores[:, :-1]
 
 
-def _score(predictions: Predictions, names: list[str], classes: list[Any], n_seen: int) -> Any:
-    return catalog.score(predictions, names, n_seen, [positive_of(name, classes) for name in names])
+def _named(names: list[str], classes: list[Any], n_seen: int) -> NamedScores:
+    return NamedScores(tuple(names), n_seen, tuple(positive_of(name, classes) for name in names))
 
 
 def _resolve_scorer(scorer: Any, task: Task) -> str | Callable[..., Any]:

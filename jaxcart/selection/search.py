@@ -15,13 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcart.core.folds import Folds
 from jaxcart.estimators.base import check_choice, is_fitted_name
-from jaxcart.estimators.batch import Options
 from jaxcart.progress import progress_bar
 from jaxcart.selection.choice import choose
-from jaxcart.selection.grid import Grid, Settings
+from jaxcart.selection.grid import Grid, RunOptions
 from jaxcart.selection.sample import formulas_of, grid_formulas, read_sample
 from jaxcart.selection.scores import Scores, summarize
 from jaxcart.selection.scoring import Scorer, resolve_scoring
+from jaxcart.training.request import Options
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -240,7 +240,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             cv=self.cv,
             scoring=self.scoring,
             random_state=self.random_state,
-            settings=Settings(
+            settings=RunOptions(
                 train_scores=self.return_train_score,
                 refit=bool(self.refit),
                 error_score=self.error_score,

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxcart.core.folds import Folds
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.progress import progress_bar
-from jaxcart.selection.grid import Grid, Settings
+from jaxcart.selection.grid import Grid, RunOptions
 from jaxcart.selection.sample import formulas_of, read_sample
 from jaxcart.selection.scores import Scores, summarize
 
@@ -91,7 +91,7 @@ def cross_validate(
         cv=cv,
         scoring=scoring,
         random_state=random_state,
-        settings=Settings(return_train_score, held_out=return_predictions, n_jobs=n_jobs),
+        settings=RunOptions(return_train_score, held_out=return_predictions, n_jobs=n_jobs),
     )
     if return_predictions and grid.task is None:
         raise ValueError("return_predictions needs a classifier or a regressor of one target.")

@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from jaxcart.data import check_formula
-from jaxcart.devices import portable
+from jaxcart.runtime.devices import portable
 from jaxcart.storage.registry import TYPES
 
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}

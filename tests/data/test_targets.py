@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jaxcart.data import read_training
-from jaxcart.estimators.sampling import class_multipliers, training_rows
+from jaxcart.training.sampling import class_multipliers, training_rows
 
 DEVICE_ROWS = 40_000  # Enough to be coded on the device.
 

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from jaxcart.core import metrics as core
 from jaxcart.core.predictions import Predictions
-from jaxcart.metrics.catalog import METRICS, score, score_on_device
+from jaxcart.metrics.catalog import METRICS, NamedScores, score
 
 OF_CLASSES = tuple(name for name, metric in METRICS.items() if metric.for_classes)
 OF_NUMBERS = tuple(name for name in METRICS if name not in OF_CLASSES)
@@ -99,7 +99,7 @@ def test_the_compiled_metrics_equal_numpys(n_classes, x64):
     batch = classified(rng, n_classes, (4,)) if n_classes else regressed(rng, (4,))
     names = OF_CLASSES if n_classes else OF_NUMBERS
     positives = (1 if n_classes == 2 else None,) * len(names)
-    compiled = score_on_device(batch, names, n_classes, positives)
+    compiled = jax.jit(NamedScores(names, n_classes, positives))(batch)
     np.testing.assert_allclose(compiled, score(batch, names, n_classes), 1e-12, 1e-14)
 
 

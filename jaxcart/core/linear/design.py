@@ -42,7 +42,7 @@ class Design:
 
 
 @pytree
-class Tile:
+class Slab:
     """Some rows of a design. Those past its end, or already visited, have weight 0."""
 
     start: Int[Array, ""]
@@ -80,7 +80,7 @@ def _take_columns(X: AnyArray, columns: AnyArray) -> AnyArray:
 
 
 def fold_tiles(
-    step: Callable[[Any, Tile], Any],
+    step: Callable[[Any, Slab], Any],
     initial: Any,
     design: Design,
     y: AnyArray,
@@ -115,7 +115,7 @@ def fold_tiles(
         row = start + jnp.arange(size)
         tile_weight = jnp.where((row >= first) & (row < design.n_rows), tile_weight, 0)
         columns = jnp.asarray(expand(X, design.coding, design.fill))
-        return step(carry, Tile(start, columns, tile_y.astype(float), tile_weight.astype(float)))
+        return step(carry, Slab(start, columns, tile_y.astype(float), tile_weight.astype(float)))
 
     return lax.fori_loop(0, (design.n_rows - 1) // (stride * size) + 1, visit, initial)
 
@@ -154,18 +154,18 @@ def _take_rows(design: Design, rows: Int[Array, " taken"]) -> Float[Array, "take
     return _on_shards(of_shard, design, (PartitionSpec(axes),), _SHARED)(firsts)
 
 
-def zeros_like_result(function: Callable[[Tile], Any], design: Design) -> Any:
+def zeros_like_result(function: Callable[[Slab], Any], design: Design) -> Any:
     """Float64 zeros in the shapes that a function of a tile returns."""
 
     def on_one_row() -> Any:
         columns = jnp.asarray(expand(jnp.asarray(design.X)[:1], design.coding, design.fill))
-        return function(Tile(jnp.zeros((), int), columns, jnp.zeros(1), jnp.zeros(1)))
+        return function(Slab(jnp.zeros((), int), columns, jnp.zeros(1), jnp.zeros(1)))
 
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), jax.eval_shape(on_one_row))
 
 
 def sum_over_rows(
-    total: Callable[[Tile], Any],
+    total: Callable[[Slab], Any],
     design: Design,
     y: AnyArray,
     weight: AnyArray,
@@ -180,14 +180,14 @@ def sum_over_rows(
 
         return _on_shards(of_shard, design, (PartitionSpec(axes),) * 2, _SHARED)(y, weight)
 
-    def add(sums: Any, tile: Tile) -> Any:
+    def add(sums: Any, tile: Slab) -> Any:
         return jax.tree.map(jnp.add, sums, total(tile))
 
     return fold_tiles(add, zeros_like_result(total, design), design, y, weight, stride)
 
 
 def mean_over_rows(
-    total: Callable[[Tile], Any],
+    total: Callable[[Slab], Any],
     design: Design,
     y: AnyArray,
     weight: AnyArray,
@@ -202,7 +202,7 @@ def part_means(design: Design, weight: Float[AnyArray, " capacity"]) -> Float[Ar
     """The weighted mean of each part where it is known; for a level, its share of the rows."""
     coding = design.coding and Coding(design.coding.feature, design.coding.level)
 
-    def total(tile: Tile) -> tuple[Array, Array]:
+    def total(tile: Slab) -> tuple[Array, Array]:
         known = ~jnp.isnan(tile.columns)
         values = jnp.where(known, tile.columns, 0)
         return matmul(tile.weight, values), matmul(tile.weight, known.astype(float))

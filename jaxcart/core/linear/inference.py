@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcart.core.arrays import pytree
 from jaxcart.core.linear.design import (
-    Tile,
+    Slab,
     cross_product,
     fold_tiles,
     matmul,
@@ -96,7 +96,7 @@ def first_pass(
     quick = jnp.float32 if problem.design.tile <= 2**14 else jnp.float64  # Long sums lose digits.
     dtype: Any = {"none": None, "quick": quick, "exact": jnp.float64}[covariances]
 
-    def measure(tile: Tile) -> tuple[dict[str, Array], Array, Array]:
+    def measure(tile: Slab) -> tuple[dict[str, Array], Array, Array]:
         link, loss = tile_loss(problem, solution.coefficients, tile)
         sums = _totals(problem, tile, loss)
         residuals = -jnp.sign(loss.slope[0]) * jnp.sqrt(2 * tile.weight * loss.value)
@@ -114,7 +114,7 @@ def first_pass(
         length = matmul(terms**2, jnp.ones(terms.shape[1], dtype))
         return sums, residuals, (weight * curvature.max(axis=0) * length).max()
 
-    def step(carry: Any, tile: Tile) -> Any:
+    def step(carry: Any, tile: Slab) -> Any:
         sums, residuals, influence = measure(tile)
         # The last tile may overlap the one before, and gives those rows weight 0.
         known = lax.dynamic_slice_in_dim(carry[1], tile.start, len(residuals))
@@ -130,11 +130,11 @@ def first_pass(
     return fold_tiles(step, initial, problem.design, problem.y, problem.weight)
 
 
-def _scaled_terms(problem: Problem, tile: Tile) -> Array:
+def _scaled_terms(problem: Problem, tile: Slab) -> Array:
     return tile_terms(problem.units, tile) * (1 / problem.units.scale)
 
 
-def _totals(problem: Problem, tile: Tile, loss: Loss) -> dict[str, Array]:
+def _totals(problem: Problem, tile: Slab, loss: Loss) -> dict[str, Array]:
     weight, units = tile.weight, problem.units
     sums = {"rows": (weight > 0).sum(dtype=float), "loss": (weight * loss.value).sum()}
     if isinstance(problem.family, Gaussian):
@@ -189,7 +189,7 @@ def _covariances(
 def _leverage_meats(
     problem: Problem, solution: Solution, inverse: Matrix, heaviest: Array
 ) -> dict[str, Array]:
-    def total(tile: Tile) -> dict[str, Array]:
+    def total(tile: Slab) -> dict[str, Array]:
         link, loss = tile_loss(problem, solution.coefficients, tile)
         terms, weight = _scaled_terms(problem, tile), tile.weight / heaviest
         curvature = problem.family.expected_curvature(link, loss)[0]

@@ -60,7 +60,7 @@ class Frame:
 
 
 @pytree
-class Descent:
+class LbfgsState:
     """In the coordinates of a `Frame`."""
 
     point: Array
@@ -75,7 +75,7 @@ def solve_lbfgs(problem: Problem, start: Coefficients, alpha: Scalar, **options:
     """Minimise the ridge objective. The options are those of `Lbfgs`."""
     solver = Lbfgs(problem, alpha, **options)
 
-    def advance(descent: Descent) -> Descent:
+    def advance(descent: LbfgsState) -> LbfgsState:
         return solver.advance(descent, loss_and_gradient(problem, solver.trial(descent).point))
 
     last = lax.while_loop(lambda at: solver.trial(at).goes_on, advance, solver.begin(start))
@@ -94,23 +94,23 @@ class Lbfgs:
     tol: Scalar = 1e-8
     max_iter: AnyArray | int = 1000
 
-    def begin(self, start: Coefficients) -> Descent:
+    def begin(self, start: Coefficients) -> LbfgsState:
         point = self._frame.point(start)
         unknown, no_step = jnp.full_like(point, jnp.inf), jnp.zeros_like(point)
         value, n_iter = jnp.array(jnp.inf, jnp.float64), jnp.array(-1, int)
-        return Descent(point, value, unknown, no_step, _directions().init(point), n_iter)
+        return LbfgsState(point, value, unknown, no_step, _directions().init(point), n_iter)
 
-    def trial(self, descent: Descent) -> Trial:
+    def trial(self, descent: LbfgsState) -> Trial:
         goes_on = (jnp.abs(descent.gradient).max() > self.tol) & (descent.n_iter < self.max_iter)
         return Trial(self._frame.coefficients(descent.point + descent.step), goes_on)
 
-    def advance(self, descent: Descent, found: Evaluation) -> Descent:
+    def advance(self, descent: LbfgsState, found: Evaluation) -> LbfgsState:
         """Move to the trial's point if that is lower, else try a shorter step."""
         point, coefficients = descent.point + descent.step, self.trial(descent).point
         value = found[0] + self._penalty(coefficients)
         gradient = self._frame.gradient(found[1] + self._penalty.l2 * coefficients)
         direction, memory = _directions().update(gradient, descent.memory, point)
-        moved = Descent(point, value, gradient, -direction, memory, descent.n_iter + 1)
+        moved = LbfgsState(point, value, gradient, -direction, memory, descent.n_iter + 1)
 
         before, after = ((slope * descent.step).sum() for slope in (descent.gradient, gradient))
         # Near the optimum rounding hides the fall in value, which the slopes still show.
@@ -124,7 +124,7 @@ class Lbfgs:
         accept = falls | (descent.n_iter < 0)
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed)
 
-    def end(self, descent: Descent) -> Solution:
+    def end(self, descent: LbfgsState) -> Solution:
         is_exact = (self.alpha == 0) & (descent.value < 1e-5)
         separated = is_exact & (not isinstance(self.problem.family, Gaussian))
         return Solution(

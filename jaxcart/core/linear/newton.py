@@ -62,7 +62,7 @@ class Solution:
 
 
 @pytree
-class State:
+class WarmStart:
     """What is known about the loss, whatever the penalty: the warm start for the next one."""
 
     coefficients: Coefficients
@@ -75,8 +75,8 @@ class State:
 
 
 @pytree
-class Search:
-    state: State
+class NewtonState:
+    state: WarmStart
     target: Coefficients  # The optimum of the quadratic model around the state.
     length: Array  # The share of the way to the target that is tried next.
     size: Array  # Of the step to the target: the root mean square change of the linear predictor.
@@ -96,7 +96,7 @@ def sample_stride(design: Design, n_parameters: int) -> Any:
     return (stride >= 4) * (stride - 1) + 1
 
 
-def start(problem: Problem, *, penalised: Flag = False) -> State:
+def start(problem: Problem, *, penalised: Flag = False) -> WarmStart:
     """Begin at the null model, and find the aliased terms unless all fits will be penalised."""
     units, family = problem.units, problem.family
     stride = sample_stride(problem.design, units.null.size)
@@ -108,7 +108,7 @@ def start(problem: Problem, *, penalised: Flag = False) -> State:
     link = units.null[:, :1]
     curvature = family.expected_curvature(link, family.loss(link, jnp.zeros(1)))
     by_output = family.hessian(jnp.ones((1, 1)), curvature, jnp.ones(1))
-    return State(
+    return WarmStart(
         coefficients=units.null,
         loss=jnp.array(jnp.inf, jnp.float64),
         gradient=jnp.zeros_like(units.null),
@@ -128,15 +128,15 @@ class Trial:
 
 
 def solve(
-    problem: Problem, state: State, alpha: Scalar, l1_ratio: Scalar, **options: Any
-) -> tuple[State, Solution]:
+    problem: Problem, state: WarmStart, alpha: Scalar, l1_ratio: Scalar, **options: Any
+) -> tuple[WarmStart, Solution]:
     """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
 
     The options are those of `Solver`.
     """
     solver = Solver(problem, alpha, l1_ratio, **options)
 
-    def evaluate(search: Search) -> Evaluation:
+    def evaluate(search: NewtonState) -> Evaluation:
         return loss_and_gradient(problem, solver.trial(search).point, solver.stride)
 
     search = lax.while_loop(
@@ -164,9 +164,9 @@ class Solver:
     stride: AnyArray | int = 1
     renew: Flag = False
 
-    def begin(self, state: State) -> Search:
+    def begin(self, state: WarmStart) -> NewtonState:
         no, unknown = jnp.array(False), jnp.array(jnp.nan, jnp.float64)
-        return Search(
+        return NewtonState(
             state=state,
             target=state.coefficients,
             length=jnp.isinf(state.loss).astype(float),  # A step of no size evaluates the state.
@@ -181,11 +181,13 @@ class Solver:
             separated=no,
         )
 
-    def trial(self, search: Search) -> Trial:
+    def trial(self, search: NewtonState) -> Trial:
         goes_on = ~search.converged & ~search.separated & (search.n_iter <= self._limit)
         return Trial(search.state.coefficients + _step(search), goes_on)
 
-    def advance(self, search: Search, evaluate: Callable[[Search], Evaluation]) -> Search:
+    def advance(
+        self, search: NewtonState, evaluate: Callable[[NewtonState], Evaluation]
+    ) -> NewtonState:
         problem, sampling, penalised = self.problem, self.stride > 1, jnp.asarray(self.alpha > 0)
         free = free_parameters(self._estimable(search), problem.family.n_outputs, penalised)
         penalty = elastic_net(problem.units, self.alpha, self.l1_ratio)
@@ -194,7 +196,7 @@ class Solver:
         tol = jnp.where(sampling, _SAMPLE_TOL, self.tol)
         eager = sampling | (problem.design.n_rows < _CHEAP_HESSIAN / free.size**2)
 
-        def refresh(search: Search) -> Search:
+        def refresh(search: NewtonState) -> NewtonState:
             exact = hessian(problem, search.state.coefficients, self.stride)
             state = replace(search.state, hessian=exact)
             return replace(search, state=state, fresh=jnp.array(True), patience=self._patience)
@@ -203,7 +205,7 @@ class Solver:
         search = _when(~search.fresh & (eager | search.slow), refresh, search)
         return _when(search.length == 0, lambda s: _aim(problem, penalty, free, s, tol), search)
 
-    def end(self, search: Search) -> tuple[State, Solution]:
+    def end(self, search: NewtonState) -> tuple[WarmStart, Solution]:
         state, sampling = search.state, self.stride > 1
         coefficients = jnp.where(search.converged, search.target, state.coefficients)
         solution = Solution(
@@ -217,7 +219,7 @@ class Solver:
         loss = jnp.where(sampling, jnp.inf, state.loss)
         return replace(state, coefficients=warmed, loss=loss, worn=search.n_iter > 3), solution
 
-    def _estimable(self, search: Search) -> Array:
+    def _estimable(self, search: NewtonState) -> Array:
         return jnp.where(self.alpha > 0, self.problem.units.usable, search.state.independent)
 
     @property
@@ -230,11 +232,11 @@ class Solver:
         return jnp.array(self.problem.units.null.size // per_pass, int)
 
 
-def _step(search: Search) -> Array:
+def _step(search: NewtonState) -> Array:
     return search.length * (search.target - search.state.coefficients)
 
 
-def _try_step(penalty: Penalty, search: Search, loss: Array, gradient: Array) -> Search:
+def _try_step(penalty: Penalty, search: NewtonState, loss: Array, gradient: Array) -> NewtonState:
     """Move if that lowers the objective. If not, blame an old Hessian first, then the length."""
     state, step = search.state, _step(search)
     trial = state.coefficients + step
@@ -257,7 +259,9 @@ def _try_step(penalty: Penalty, search: Search, loss: Array, gradient: Array) ->
     )
 
 
-def _aim(problem: Problem, penalty: Penalty, free: Array, search: Search, tol: Array) -> Search:
+def _aim(
+    problem: Problem, penalty: Penalty, free: Array, search: NewtonState, tol: Array
+) -> NewtonState:
     """Find the next target, and decide from the step to it whether to stop."""
     state, shape = search.state, free.shape
     l1, l2 = (jnp.broadcast_to(part, shape).ravel() for part in (penalty.l1, penalty.l2))
@@ -325,14 +329,14 @@ def _bfgs(hessian: Matrix, step: Array, change: Array) -> Matrix:
     return jnp.where((seen > 1e-20) & (expected > 1e-20), updated, hessian)
 
 
-def _size(state: State, coefficients: Array) -> Array:
+def _size(state: WarmStart, coefficients: Array) -> Array:
     """The root mean square of the linear predictor that these coefficients give."""
     if len(coefficients) > 1:
         coefficients -= coefficients.mean(axis=0)
     return jnp.sqrt(jnp.abs((matmul(coefficients, state.gram) * coefficients).sum()))
 
 
-def _reach(state: State) -> Array:
+def _reach(state: WarmStart) -> Array:
     return jnp.maximum(1, _size(state, state.coefficients))
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from jaxcart.core.arrays import AnyArray, namespace, pytree, require_x64, static
 from jaxcart.core.linear.design import (
     Design,
-    Tile,
+    Slab,
     cross_product,
     matmul,
     mean_over_rows,
@@ -108,7 +108,7 @@ def moments_about(
 ) -> Any:
     """The weighted means of the columns less a typical row, of their squares and of the targets."""
 
-    def total(tile: Tile) -> tuple[Array, ...]:
+    def total(tile: Slab) -> tuple[Array, ...]:
         near = tile.columns - typical
         targets = matmul(family.targets(tile.y), tile.weight)
         return matmul(tile.weight, near), matmul(tile.weight, near**2), targets
@@ -121,7 +121,7 @@ def _target_units(
 ) -> tuple[Array, Array]:
     """A second pass mends the mean's rounding, which in a constant target would look like data."""
 
-    def moments(tile: Tile) -> tuple[Array, Array]:
+    def moments(tile: Slab) -> tuple[Array, Array]:
         weighted = tile.weight * (tile.y - rough)
         return weighted.sum(), (weighted * (tile.y - rough)).sum()
 
@@ -144,7 +144,7 @@ def original_scale(units: Units, coefficients: AnyArray) -> AnyArray:
 
 
 def tile_loss(
-    problem: Problem, coefficients: Float[AnyArray, "outputs terms"], tile: Tile
+    problem: Problem, coefficients: Float[AnyArray, "outputs terms"], tile: Slab
 ) -> tuple[Array, Loss]:
     """The linear predictor and the loss of a tile's rows."""
     units = problem.units
@@ -154,7 +154,7 @@ def tile_loss(
     return link, problem.family.loss(link, jnp.where(tile.weight > 0, y, 0))
 
 
-def tile_terms(units: Units, tile: Tile) -> Float[Array, "rows terms"]:
+def tile_terms(units: Units, tile: Slab) -> Float[Array, "rows terms"]:
     """A column of ones and a tile's columns, shifted but not yet scaled."""
     return jnp.pad(tile.columns - units.shift, ((0, 0), (1, 0)), constant_values=1)
 
@@ -164,7 +164,7 @@ def loss_and_gradient(
 ) -> tuple[Float[Array, ""], Coefficients]:
     """The weighted mean of half the deviance and its gradient, in one pass."""
 
-    def total(tile: Tile) -> tuple[Array, ...]:
+    def total(tile: Slab) -> tuple[Array, ...]:
         _, loss = tile_loss(problem, coefficients, tile)
         slope = tile.weight * loss.slope
         by_column = matmul(slope, tile.columns - problem.units.shift)
@@ -177,7 +177,7 @@ def loss_and_gradient(
 def hessian(problem: Problem, coefficients: Coefficients, stride: AnyArray | int = 1) -> Matrix:
     """The Hessian of the mean loss, over the flattened coefficients."""
 
-    def total(tile: Tile) -> Array:
+    def total(tile: Slab) -> Array:
         _, loss = tile_loss(problem, coefficients, tile)
         return problem.family.hessian(tile_terms(problem.units, tile), loss.curvature, tile.weight)
 
@@ -201,5 +201,5 @@ def free_parameters(usable: Bool[AnyArray, " terms"], n_outputs: int, penalised:
     return free if n_outputs == 1 else free.at[0].set(free[0].at[0].set(False) & penalised)
 
 
-def _mean(total: Callable[[Tile], Any], problem: Problem, stride: AnyArray | int) -> Any:
+def _mean(total: Callable[[Slab], Any], problem: Problem, stride: AnyArray | int) -> Any:
     return mean_over_rows(total, problem.design, problem.y, problem.weight, stride)

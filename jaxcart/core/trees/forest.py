@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int32, UInt32
+from jaxtyping import Array, Float, Int32, Int64, UInt32
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree
-from jaxcart.core.native import Style
-from jaxcart.core.trees.indexing import take
-from jaxcart.core.trees.lanes import mix
+from jaxcart.core.backend import Backend
+from jaxcart.core.trees.indexing import mix, take
 from jaxcart.core.trees.links import Links, Routes, routes_of
 from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import LEAF, Trees
@@ -25,6 +24,7 @@ class Grove:
     routes: Routes
     leaf: Int32[AnyArray, " nodes"]  # A leaf's row of `values`.
     values: Float[AnyArray, "leaves outputs"]
+    spilled: Int64[AnyArray, " words"] | None = None  # See `trees.levels`.
 
 
 def bootstrap(
@@ -56,7 +56,8 @@ def tree_by_tree(trees: Trees) -> tuple[Grove, Any, Any]:
     sizes = xp.diff(xp.searchsorted(owner, xp.arange(trees.n_roots + 1, dtype=np.int16)))
     is_leaf = routes.step == 0
     leaves = xp.argsort(~is_leaf, stable=True)[: len(number) // 2 + trees.n_roots]
-    return Grove(routes, xp.cumsum(is_leaf, dtype=np.int32) - 1, values[leaves]), gains, sizes
+    leaf = xp.cumsum(is_leaf, dtype=np.int32) - 1
+    return Grove(routes, leaf, values[leaves], trees.spilled), gains, sizes
 
 
 def sum_values(
@@ -66,13 +67,13 @@ def sum_values(
     X: Float[AnyArray, "rows features"],
     n_rows: Any,
     *,
-    style: Style,
+    backend: Backend,
 ) -> Float[Array, "rows outputs"]:
     """The sum over some trees of the values of each row's leaves. Links number the leaves."""
 
     def add(total: jax.Array, roots: jax.Array) -> tuple[jax.Array, None]:
-        nodes = route(links, X, roots[:, None], n_rows, style=style)
+        nodes = route(links, X, roots[:, None], n_rows, backend=backend)
         return total + take(values, links.leaf_number(nodes)).sum(0), None
 
-    at_once = jnp.reshape(roots, (1, -1) if style == "wide" else (-1, 1))
+    at_once = jnp.reshape(roots, (-1, 1) if backend.is_host else (1, -1))
     return lax.scan(add, jnp.zeros((len(X), values.shape[1])), at_once)[0]

@@ -4,7 +4,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
+from jaxcart.core.backend import Backend
 from jaxcart.core.native import loop, read, touching, write
 
 Pytree = TypeVar("Pytree")
@@ -12,6 +15,8 @@ Pytree = TypeVar("Pytree")
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 NOWHERE = 2**31 - 1  # An index at which a write is dropped.
+
+_MOST_COMPARED = 2**12 + 1
 
 
 @touching
@@ -23,9 +28,9 @@ def take_each(arrays: Pytree, *index: Any) -> Pytree:
     return jax.tree.map(lambda array: take(array, *index), arrays)
 
 
-def put_each(arrays: Pytree, index: jax.Array, values: Any, *, serial: bool = False) -> Pytree:
+def put_each(arrays: Pytree, index: jax.Array, values: Any, backend: Backend) -> Pytree:
     """Write the rows of `values`, except those whose index is `NOWHERE`."""
-    if not serial:
+    if not backend.is_scalar:
         return jax.tree.map(
             lambda array, rows: array.at[index].set(rows.astype(array.dtype), **DROP),
             arrays,
@@ -56,7 +61,24 @@ def select(condition: jax.Array, when_true: Pytree, when_false: Pytree) -> Pytre
     return jax.tree.map(choose, when_true, when_false)
 
 
-def count_before(flags: jax.Array) -> jax.Array:
-    """The exclusive running total of a short vector."""
-    counts = flags.astype(jnp.int32)
-    return jnp.cumsum(counts, dtype=jnp.int32) - counts
+def count_before(counts: jax.Array, backend: Backend) -> jax.Array:
+    """The exclusive running total along the last axis."""
+    counts = counts.astype(jnp.int32)
+    if backend.is_gpu and counts.shape[-1] <= _MOST_COMPARED:  # One kernel, where a scan is five.
+        places = lax.iota(jnp.int32, counts.shape[-1])
+        return jnp.where(places < places[:, None], counts[..., None, :], 0).sum(-1, dtype=jnp.int32)
+    return jnp.cumsum(counts, -1, jnp.int32) - counts
+
+
+def count_up_to(ascending: jax.Array, values: jax.Array, backend: Backend) -> jax.Array:
+    """How many of some numbers are at most each value."""
+    is_short = len(ascending) <= 32 or (backend.is_gpu and ascending.size * values.size <= 2**22)
+    method = "compare_all" if is_short else "scan_unrolled"
+    return jnp.searchsorted(ascending, values, side="right", method=method)
+
+
+def mix(bits: Any) -> Any:
+    """A 32-bit hash."""
+    for odd in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * np.uint32(odd)
+    return bits ^ (bits >> 16)

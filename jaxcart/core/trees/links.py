@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int8, Int32, UInt32, UInt64
+from jaxtyping import Float, Int8, Int32, Int64, UInt32, UInt64
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree, static
 from jaxcart.core.trees.indexing import take
-from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, side_of_level
+from jaxcart.core.trees.levels import side_of_level
+from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
 from jaxcart.core.trees.tree import LEAF, Trees
 
 _SIDE_BITS = 6
@@ -61,6 +62,7 @@ class Links:
     threshold: Float[AnyArray, " nodes"]  # For float64 rows. Both kinds are NaN for a factor.
     step: Int32[AnyArray, " nodes"] | None  # If the words have no room for it.
     levels: UInt32[AnyArray, "nodes words"]
+    spilled: Int64[AnyArray, " words"] | None
     fallback: Routes | None  # For the rows that stop where there are surrogates.
     step_shift: int = static()
 
@@ -73,10 +75,9 @@ class Links:
         threshold = _upper(word).view(jnp.float32) if is_single else take(self.threshold, node)
         is_known = ~jnp.isnan(value)
         outcome = is_known.astype(jnp.uint32) + (value >= threshold).astype(jnp.uint32)
-        if n_words := self.levels.shape[1]:
-            level = value.astype(jnp.int32)
-            sides = take(self.levels, node, jnp.clip(level >> 4, 0, n_words - 1))
-            outcome += (side_of_level(sides, level) - outcome) * (jnp.isnan(threshold) & is_known)
+        if self.levels.shape[1]:
+            by_level = side_of_level(self.levels, self.spilled, (node,), value.astype(jnp.int32))
+            outcome += (by_level - outcome) * (jnp.isnan(threshold) & is_known)
         return (word.astype(jnp.uint32) >> 2 * outcome & 3).astype(jnp.int32)
 
     def child(self, node: jax.Array, word: jax.Array, side: jax.Array) -> jax.Array:
@@ -93,7 +94,7 @@ def is_split(word: jax.Array) -> jax.Array:
     return word.astype(jnp.uint32) != 0
 
 
-def links_of(routes: Routes, n_features: int, leaf_numbers: Any = 0) -> Links:
+def links_of(routes: Routes, n_features: int, spilled: Any, leaf_numbers: Any = 0) -> Links:
     xp, rules = namespace(routes.step), routes.primary
     has_surrogates, is_factor = routes.surrogates.score.shape[1] > 0, rules.below == NO_SIDE
     first = xp.where(is_factor, LEFT, rules.below)
@@ -109,6 +110,7 @@ def links_of(routes: Routes, n_features: int, leaf_numbers: Any = 0) -> Links:
         threshold,
         None if has_room else routes.step,
         rules.levels,
+        spilled,
         routes if has_surrogates else None,
         step_shift,
     )

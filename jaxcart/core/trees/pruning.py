@@ -15,8 +15,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxcart.core.arrays import AnyArray, namespace, require_x64
-from jaxcart.core.trees.indexing import NOWHERE, put_each, select, take, take_each
-from jaxcart.core.trees.objective import TIE
+from jaxcart.core.trees.criteria.criterion import TIE
+from jaxcart.core.trees.indexing import DROP, NOWHERE, select, take, take_each
 from jaxcart.core.trees.tree import LEAF, Trees
 
 _BLOCK = 1024
@@ -93,13 +93,12 @@ class Sweeps:
             split = jnp.clip(count if direction > 0 else trees.n_splits - 1 - count, 0, size - 1)
             depth = take(trees.nodes.depth, take(trees.splits.node, split))
             is_ready = (count < trees.n_splits) & (depth == depth[0])
-            values = put_each(values, jnp.where(is_ready, split, NOWHERE), update(split, values))
+            places, found = jnp.where(is_ready, split, NOWHERE), update(split, values)
+            values = jax.tree.map(lambda a, new: a.at[places].set(new, **DROP), values, found)
             return done + is_ready.sum(dtype=jnp.int32), values
 
         empty = jax.tree.map(lambda value: jnp.full(size, value, jnp.result_type(value)), example)
-        return lax.while_loop(lambda state: state[0] < trees.n_splits, step, (jnp.int32(0), empty))[
-            1
-        ]
+        return lax.while_loop(lambda s: s[0] < trees.n_splits, step, (jnp.int32(0), empty))[1]
 
 
 def _like_rpart(sweeps: Sweeps) -> jax.Array:

@@ -12,7 +12,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int32
 
 from jaxcart.core.arrays import AnyArray, require_x64
-from jaxcart.core.native import Style, groups_of, loop, read, read_many, write
+from jaxcart.core.backend import Backend
+from jaxcart.core.native import groups_of, loop, read, read_many, write
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.links import Links, Routes, is_split  # Pickles look for `Routes` here.
 from jaxcart.core.trees.rules import fallback_side
@@ -29,18 +30,18 @@ def route(
     roots: Int32[AnyArray, "starts _"],
     n_rows: Any = None,
     *,
-    style: Style,
+    backend: Backend,
 ) -> Int32[Array, "starts rows"]:
     """The node at which each row ends, from each of its `roots`: its own, or the same for all.
 
-    Unless the style is "wide", the number of rows should have a power of 2 as a large factor.
+    On a CPU, the number of rows should have a power of 2 as a large factor.
     Rows after the first `n_rows` are padding, and may end anywhere.
     """
     require_x64()
     X, shape = jnp.asarray(X), (len(roots), len(X))
     # A CPU's chunks are small enough for one index, which it reads faster than two.
-    descent = Descent(links, X.ravel() if style == "serial" else X, X.shape[1], style)
-    if style == "wide":
+    descent = Descent(links, X.ravel() if backend.is_scalar else X, X.shape[1], backend)
+    if not backend.is_host:
         return descent.all_together(lax.iota(jnp.int32, len(X)), jnp.broadcast_to(roots, shape))
     size = math.gcd(len(X), _CPU_TILE)
     n_rows = len(X) if n_rows is None else n_rows
@@ -49,7 +50,7 @@ def route(
         def of_tile(first: jax.Array) -> jax.Array:
             own = jnp.broadcast_to(read_many(starts, first, min(size, len(starts))), size)
             rows = first + lax.iota(jnp.int32, size)
-            if style == "serial":
+            if backend.is_scalar:
                 return descent.dropping_finished(rows, own, jnp.clip(n_rows - first, 0, size))
             return descent.all_together(rows, own)
 
@@ -65,7 +66,7 @@ class Descent:
     links: Links
     X: jax.Array  # It may be flat.
     n_features: int
-    style: Style
+    backend: Backend
 
     def all_together(self, rows: jax.Array, nodes: jax.Array) -> jax.Array:
         start = nodes, jnp.ones(nodes.shape, bool)
@@ -96,7 +97,7 @@ class Descent:
 
         def descend(state: Any) -> Any:
             _, node, word = state
-            for _ in range(1 if is_serial else _LEVELS):
+            for _ in range(1 if is_scalar else _LEVELS):
                 before, node = node, self._step(rows, node, word)
                 word = take(self.links.word, node)
             return (node != before) & is_split(word), node, word
@@ -105,10 +106,10 @@ class Descent:
             polled = state[0][:_POLLED]
             return 2 * polled.sum(dtype=jnp.int32) > len(polled)
 
-        is_serial = self.style == "serial"
+        is_scalar = self.backend.is_scalar
         state = jnp.ones(start.shape, bool), start, take(self.links.word, start)
         moves, node, word = (
-            lax.while_loop(most_move, descend, state) if is_serial else descend(state)
+            lax.while_loop(most_move, descend, state) if is_scalar else descend(state)
         )
         if (routes := self.links.fallback) is None:
             return node, moves
@@ -135,7 +136,8 @@ class Descent:
             is_below = value < take(routes.surrogates.threshold, *index)
             return is_below, value.astype(jnp.int32), jnp.isnan(value)
 
-        chosen = fallback_side(routes.surrogates, routes.majority, node, read_values, node)
+        rules = routes.surrogates, routes.majority
+        chosen = fallback_side(*rules, node, read_values, node, self.links.spilled)
         return self.links.child(node, word, chosen * is_stuck)
 
 

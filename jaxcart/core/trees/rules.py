@@ -1,7 +1,7 @@
 """Rules that send a row left or right, on bins while growing and on raw values afterwards."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int8, Int32, UInt32
 
 from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.trees.indexing import take
-from jaxcart.core.trees.layout import LEVELS_PER_WORD
+from jaxcart.core.trees.levels import side_of_level
 
 NO_SIDE, LEFT, RIGHT = 0, 1, 2
 
@@ -27,7 +27,7 @@ class Rules:
     cut: Int32[AnyArray, "*rules"]  # The last bin below the threshold.
     threshold: Float[AnyArray, "*rules"]
     below: Int8[AnyArray, "*rules"]  # The side of values under the threshold; none for a factor.
-    levels: UInt32[AnyArray, "*rules words"]  # Two bits for each level of a factor: its side.
+    levels: UInt32[AnyArray, "*rules words"]  # The sides of a factor's levels, see `trees.levels`.
     score: Float[AnyArray, "*rules"]  # A split's gain, or a surrogate's agreement.
     adjusted: Float[AnyArray, "*rules"]  # A surrogate's share of what the majority rule misses.
     rows: Int32[AnyArray, "*rules"]  # The rows that it was chosen on.
@@ -39,38 +39,31 @@ def empty_rules(shape: tuple[int, ...], n_words: int) -> Rules:
     return Rules(integers, integers, floats, below, levels, floats, floats, integers)
 
 
-def pack_levels(sides: jax.Array, n_words: int) -> jax.Array:
-    """[levels, ...] sides to [..., words]."""
-    spare = [(0, n_words * LEVELS_PER_WORD - len(sides))] + [(0, 0)] * (sides.ndim - 1)
-    sides = jnp.moveaxis(jnp.pad(sides.astype(jnp.uint32), spare), 0, -1)
-    sides = sides.reshape(*sides.shape[:-1], n_words, LEVELS_PER_WORD)
-    return (sides << 2 * lax.iota(jnp.uint32, LEVELS_PER_WORD)).sum(-1, dtype=jnp.uint32)
-
-
-def side_of_level(word: AnyArray, level: AnyArray) -> AnyArray:
-    return word >> (2 * (level & (LEVELS_PER_WORD - 1))).astype(word.dtype) & 3
-
-
-def side(rules: Rules, index: tuple, read: Reader) -> jax.Array:
+def side(rules: Rules, index: tuple, read: Reader, spilled: Any = None) -> jax.Array:
     """Where the rules at `index` send their rows: nowhere, for a missing value or absent level."""
     is_below, level, is_missing = read(index, take(rules.feature, *index))
     below = take(rules.below, *index)
     chosen = jnp.where(is_below, below, LEFT + RIGHT - below)
-    if n_words := rules.levels.shape[-1]:
-        word = take(rules.levels, *index, jnp.clip(level >> 4, 0, n_words - 1))
-        chosen = jnp.where(below == NO_SIDE, side_of_level(word, level).astype(jnp.int8), chosen)
+    if rules.levels.shape[-1]:
+        by_level = side_of_level(rules.levels, spilled, index, level).astype(jnp.int8)
+        chosen = jnp.where(below == NO_SIDE, by_level, chosen)
     return jnp.where(is_missing, NO_SIDE, chosen)
 
 
 def fallback_side(
-    surrogates: Rules, majority: AnyArray, split: jax.Array, read: Reader, like: jax.Array
+    surrogates: Rules,
+    majority: AnyArray,
+    split: jax.Array,
+    read: Reader,
+    like: jax.Array,
+    spilled: Any = None,
 ) -> jax.Array:
     """The side of the first surrogate that applies, or else the split's `majority` side."""
     n_surrogates = surrogates.score.shape[1]
 
     def try_next(step: jax.Array, chosen: jax.Array) -> jax.Array:
         index = split, n_surrogates - 1 - step  # Worst first, so that the best has the last word.
-        own = side(surrogates, index, read)
+        own = side(surrogates, index, read, spilled)
         return jnp.where((own != NO_SIDE) & (take(surrogates.score, *index) > 0), own, chosen)
 
     chosen = jnp.broadcast_to(take(majority, split), like.shape)

@@ -1,13 +1,15 @@
 """Grown trees, as a pool of nodes and splits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int8, Int32
+from jaxtyping import Float, Int8, Int32, Int64
 
-from jaxcart.core.arrays import AnyArray, pytree, static
+from jaxcart.core.arrays import AnyArray, namespace, pytree, static
+from jaxcart.core.trees.levels import own_words
 from jaxcart.core.trees.rules import Rules
 
 LEAF = -1
@@ -48,6 +50,7 @@ class Trees:
     n_splits: Int32[AnyArray, ""]
     n_roots: int = static()
     uses_surrogates: bool = static()
+    spilled: Int64[AnyArray, " words"] | None = None  # See `trees.levels`.
 
     @property
     def n_nodes(self) -> Any:
@@ -61,34 +64,80 @@ class Trees:
         return (node - self.n_roots) >> 1
 
 
-def subtree(trees: Trees, root: int, numbers: np.ndarray, splits: Splits) -> Trees:
-    """One tree of a pool on the host, from some of its `splits`, which include their ancestors."""
-    old = np.append(root, trees.left_child(numbers)[:, None] + np.arange(2))
-    parents = np.searchsorted(old, splits.node).astype(np.int32)
-    own_split = np.full(len(old), LEAF, np.int32)
-    own_split[parents] = np.arange(len(numbers))
-    nodes = jax.tree.map(lambda field: field[old], trees.nodes)
-    return Trees(
-        replace(nodes, split=own_split, root=np.zeros_like(own_split)),
-        replace(splits, node=parents),
-        np.array(len(numbers), np.int32),
+def subtree(trees: Trees, root: Any, numbers: AnyArray) -> Trees:
+    """One tree of a pool, from the ascending numbers of some splits, with their ancestors'.
+
+    Numbers past the pool's splits are padding.
+    """
+    xp = namespace(numbers)
+    old = xp.append(root, trees.left_child(numbers)[:, None] + np.arange(2))
+    nodes = jax.tree.map(lambda field: xp.take(field, old, 0, mode="clip"), trees.nodes)
+    splits = jax.tree.map(lambda field: xp.take(field, numbers, 0, mode="clip"), trees.splits)
+    place = xp.searchsorted(numbers, nodes.split).astype(np.int32)
+    own_split = xp.where(xp.append(numbers, LEAF - 1)[place] == nodes.split, place, LEAF)
+    return replace(
+        trees,
+        nodes=replace(nodes, split=own_split, root=xp.zeros_like(own_split)),
+        splits=replace(splits, node=xp.searchsorted(old, splits.node).astype(np.int32)),
+        n_splits=xp.asarray((numbers < trees.n_splits).sum(), np.int32),
         n_roots=1,
-        uses_surrogates=trees.uses_surrogates,
     )
 
 
-def surrogate_shares(splits: Splits) -> AnyArray:
-    """[splits, surrogates]: what each surrogate is credited with, of its split's gain."""
-    surrogates = splits.surrogates
-    return surrogates.adjusted * (surrogates.score > 0) * splits.primary.score[:, None]
+def unpadded(trees: Trees) -> Trees:
+    """Views of the real nodes and splits of a pool on the host."""
+    nodes = jax.tree.map(lambda field: field[: trees.n_nodes], trees.nodes)
+    splits = jax.tree.map(lambda field: field[: trees.n_splits], trees.splits)
+    return replace(trees, nodes=nodes, splits=splits)
 
 
-def importances(trees: Trees, n_features: int) -> np.ndarray:
-    """Each split credits its gain to its feature, and to each surrogate its adjusted share."""
-    primary, surrogates = trees.splits.primary, trees.splits.surrogates
-    shares = surrogate_shares(trees.splits)
-    own = np.bincount(primary.feature, primary.score, n_features)
-    return (own + np.bincount(surrogates.feature.ravel(), shares.ravel(), n_features)).astype(float)
+def with_own_words(tree: Trees) -> Trees:
+    """A tree on the host, without the spilled words of splits that it lacks."""
+    if tree.spilled is None:
+        return tree
+    rules = {name: getattr(tree.splits, name) for name in ("primary", "surrogates", "competitors")}
+    spilled, *held = own_words(tree.spilled, *(own.levels for own in rules.values()))
+    moved = {name: replace(rules[name], levels=own) for name, own in zip(rules, held, strict=True)}
+    return replace(tree, splits=replace(tree.splits, **moved), spilled=spilled)
+
+
+def join_trees(pools: Sequence[Trees], n_trees: int, max_splits: int) -> Trees:
+    """The first trees of some unpadded pools on the host, as if they had grown in one."""
+    first_root = first_node = 0
+    parts = []
+    for pool in pools:
+        nodes = replace(pool.nodes, root=pool.nodes.root + first_root)
+        parts.append((nodes, replace(pool.splits, node=pool.splits.node + first_node)))
+        first_root, first_node = first_root + pool.n_roots, first_node + len(nodes.root)
+    nodes, splits = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    order = np.argsort(np.where(nodes.root < n_trees, nodes.depth, len(nodes.root)), kind="stable")
+    owners = np.argsort(order).astype(np.int32)[splits.node]
+    kept = np.argsort(owners)[:max_splits]
+    nodes = jax.tree.map(lambda field: field[order[: n_trees + 2 * len(kept)]], nodes)
+    nodes.split[:], nodes.split[owners[kept]] = LEAF, np.arange(len(kept))
+    splits = jax.tree.map(lambda field: field[kept], replace(splits, node=owners))
+    return Trees(nodes, splits, np.array(len(kept), np.int32), n_trees, pools[0].uses_surrogates)
+
+
+def importances(trees: Trees, n_features: int, counted: Any = True) -> Any:
+    """[roots, features]: each `counted` split credits its gain to its feature, and to each
+    surrogate its adjusted share."""
+    splits, xp = trees.splits, namespace(trees.splits.node)
+    primary, surrogates = splits.primary, splits.surrogates
+    features = xp.column_stack([primary.feature, surrogates.feature])
+    credit = xp.column_stack(
+        [xp.ones_like(primary.score), surrogates.adjusted * (surrogates.score > 0)]
+    )
+    gains = credit * xp.where(counted, primary.score, 0)[:, None]
+    cells = trees.nodes.root[splits.node][:, None] * n_features + features
+    size = {"minlength" if xp is np else "length": trees.n_roots * n_features}
+    return xp.bincount(cells.ravel(), gains.ravel(), **size).reshape(trees.n_roots, -1) * 1.0
+
+
+def as_shares(credit: Any) -> Any:
+    """Of the total along the last axis, unless that is 0."""
+    total = credit.sum(-1, keepdims=True)
+    return credit / namespace(credit).where(total > 0, total, 1)
 
 
 def levels(trees: Trees) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from jaxcart.core.trees.forest import bootstrap
-from jaxcart.core.trees.lanes import mix
+from jaxcart.core.trees.indexing import mix
 
 
 @dataclass(frozen=True, eq=False)

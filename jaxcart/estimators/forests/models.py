@@ -16,22 +16,23 @@ from sklearn.metrics import accuracy_score, r2_score
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
-from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import resolve_device, spans_processes
 from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_choice, check_number
-from jaxcart.estimators.batch import FoldResult, Options, Request
 from jaxcart.estimators.forests.bags import Bags, make_bags
-from jaxcart.estimators.forests.growing import ForestPlan, grow_forest
 from jaxcart.estimators.forests.voting import (
     Forest,
     likeliest,
     out_of_bag_values,
     permutation_losses,
 )
-from jaxcart.estimators.trees.plans import longest_sample, rows_to_train_on
-from jaxcart.estimators.trees.settings import check_options, group_candidates
-from jaxcart.estimators.trees.table import Table, prepare
+from jaxcart.estimators.trees.options import check_options
 from jaxcart.progress import progress_bar
+from jaxcart.runtime.devices import resolve_device, spans_processes
+from jaxcart.runtime.processes import refuse_across_processes
+from jaxcart.training.request import FoldResult, Options, Request
+from jaxcart.training.trees.forests import ForestPlan, grow_forest
+from jaxcart.training.trees.plans import longest_sample, rows_to_train_on
+from jaxcart.training.trees.prepared import Prepared, prepare
+from jaxcart.training.trees.settings import group_candidates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,24 +83,20 @@ class RandomForest(Estimator):
             else:
                 check_number(name, options[name], 0, 1, exclusive=True, also=words)
 
-    def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
-        table = table or prepare(data, self.max_bins, self.device)
+    def _fit(self, data: Dataset, table: Prepared | None = None) -> dict[str, Any]:
+        table = table or prepare(data, self.max_bins, self.device, pads=False)
         bags = make_bags(rows_to_train_on(table, vars(self), None), data.n_rows, vars(self))
         if self.oob_score:
             _require_rows_left_out(bags)
         with progress_bar(self.n_estimators, "Growing", unit="tree") as advance:
-            forest, gains = grow_forest(
-                ForestPlan(table, vars(self), bags, int(self.n_estimators)), advance
-            )
-        totals = gains.sum(1, keepdims=True)
-        shares = (gains / np.where(totals > 0, totals, 1)).sum(0)
+            forest, importances = _grow(table, vars(self), bags, int(self.n_estimators), advance)
         _training_data[forest] = replace(data, y=data.y.copy())  # It may be the user's array.
         return {
             "forest_": forest,
             "bags_": bags,
-            "feature_importances_": shares / (shares.sum() or 1),
+            "feature_importances_": importances,
             "fingerprint_": _fingerprint(data),
-            **(_score_out_of_bag(forest, bags, data, table.device) if self.oob_score else {}),
+            **(_score_out_of_bag(forest, bags, data, table.run.device) if self.oob_score else {}),
         }
 
     def _fit_batch(
@@ -109,7 +106,7 @@ class RandomForest(Estimator):
         for options in settings:
             self._check_values(options)
         device = resolve_device(self.device, data.X)
-        table = prepare(data, self.max_bins, self.device, longest_sample(request.folds))
+        table = prepare(data, self.max_bins, self.device, longest_sample(request.folds), pads=False)
         for members in group_candidates(request.candidates, ["n_estimators"]):
             members.sort(key=lambda number: settings[number]["n_estimators"])
             options, sizes = (
@@ -118,7 +115,7 @@ class RandomForest(Estimator):
             )
             for fold, (train, test) in enumerate(request.folds):
                 bags = make_bags(rows_to_train_on(table, options, train), data.n_rows, options)
-                forest, _ = grow_forest(ForestPlan(table, options, bags, sizes[-1]), int)
+                forest, _ = _grow(table, options, bags, sizes[-1], int)
                 scored = (test, train) if request.train_scores else (test,)
                 report(
                     FoldResult(
@@ -178,6 +175,14 @@ class RandomForest(Estimator):
         return plots.plot_importances(
             self.schema_.names, self.feature_importances_, ax, max_features
         )
+
+
+def _grow(
+    table: Prepared, options: Options, bags: Bags, n_trees: int, advance: Callable[[int], object]
+) -> tuple[Forest, np.ndarray]:
+    plan = ForestPlan(table, options, bags, n_trees)
+    trees, importances = grow_forest(plan, advance)
+    return Forest(trees, plan.class_weight), importances
 
 
 def _require_rows_left_out(bags: Bags) -> None:

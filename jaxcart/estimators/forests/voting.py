@@ -4,21 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxcart.core.arrays import AnyArray, bucket
-from jaxcart.core.trees.forest import Grove, sum_values
-from jaxcart.core.trees.links import Links, links_of
+from jaxcart.core.arrays import AnyArray
+from jaxcart.core.trees.forest import Grove
 from jaxcart.data import Dataset
 from jaxcart.estimators.forests.bags import Bags
-from jaxcart.estimators.runner import Runner
-from jaxcart.estimators.threads import in_parallel
-from jaxcart.estimators.trees.chunks import pad_rows
-from jaxcart.estimators.trees.prediction import device_copy, over_rows
-
-_GROVE_TREES = 25
-_GROVE_NODES = 2**26
+from jaxcart.runtime.threads import in_parallel
+from jaxcart.training.trees.prediction import total_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,50 +28,7 @@ class Forest:
 
     def total(self, X: AnyArray, device: Any, start: int = 0, stop: int | None = None) -> AnyArray:
         """[rows, outputs]: the sum of the values of the trees from `start` to `stop`."""
-        stop = len(self.trees) if stop is None else stop
-        parts = []
-        for first, roots, links, values in self._groves(X.shape[1], device):
-            own = roots[max(start - first, 0) : max(stop - first, 0)]
-            size = 1 if stop - start == 1 else _GROVE_TREES
-            if len(own):  # Spare trees start at the last node, a leaf of value 0.
-                parts.append((links, values, pad_rows(own, size, len(links.word) - 1)))
-
-        def compute(run: Runner, *rows: Any) -> Any:
-            sums = [run.natively(sum_values, *part, *rows, style=run.style) for part in parts]
-            return sum(map(np.asarray, sums) if run.on_cpu else sums)
-
-        return over_rows(compute, X, device, n_trees=min(stop - start, _GROVE_TREES))
-
-    def _groves(self, n_features: int, device: Any) -> list[tuple[int, np.ndarray, Links, Any]]:
-        """The trees in groups of one shape: each one's first tree, its roots and its arrays."""
-
-        def join() -> list[tuple[int, np.ndarray, Links, Any]]:
-            sizes = np.array([len(tree.leaf) for tree in self.trees])
-            count = int(np.clip(_GROVE_NODES // sizes.max(), 1, _GROVE_TREES))
-            firsts = range(0, len(sizes), count)
-            most = int(np.add.reduceat(sizes, firsts).max()) + 1
-            step = max(bucket(most, 1) // 16, 2**14)
-            length = -(-most // step) * step
-            return [
-                (first, *_join(self.trees[first : first + count], length, n_features, device))
-                for first in firsts
-            ]
-
-        return device_copy(self, device, join)
-
-
-def _join(
-    trees: tuple[Grove, ...], length: int, n_features: int, device: Any
-) -> tuple[np.ndarray, Links, Any]:
-    sizes = np.array([[len(tree.leaf), len(tree.values)] for tree in trees])
-    roots, first_leaves = (np.cumsum(sizes, 0) - sizes).T.astype(np.int32)
-    routes = jax.tree.map(
-        lambda *parts: pad_rows(np.concatenate(parts), length), *(tree.routes for tree in trees)
-    )
-    values = pad_rows(np.concatenate([tree.values for tree in trees]), length // 2 + _GROVE_TREES)
-    leaves = [tree.leaf + first for tree, first in zip(trees, first_leaves, strict=True)]
-    leaf = pad_rows(np.concatenate(leaves), length, len(values) - 1)
-    return roots, *jax.device_put((links_of(routes, n_features, leaf), values), device)
+        return total_values(self, X, device, start, len(self.trees) if stop is None else stop)
 
 
 def likeliest(probabilities: Any) -> Any:

@@ -12,30 +12,30 @@ from sklearn.utils import Tags
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.newton import Solution
 from jaxcart.data import Dataset
-from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import fitting_on, spans_processes
 from jaxcart.display.linear import LinearPath, LinearSummary
 from jaxcart.estimators.base import Estimator, check_choice, check_number
-from jaxcart.estimators.batch import FoldResult, Request
-from jaxcart.estimators.linear import programs
-from jaxcart.estimators.linear.diagnostics import (
+from jaxcart.estimators.linear.prediction import Recipe, Response, predict_links, recipe_for
+from jaxcart.estimators.linear.search import PenaltySearch
+from jaxcart.estimators.linear.summary import INTERCEPT, Statistics, gather, summarise
+from jaxcart.runtime.devices import fitting_on, spans_processes
+from jaxcart.runtime.processes import refuse_across_processes
+from jaxcart.training.linear import programs
+from jaxcart.training.linear.diagnostics import (
     count_failures,
     warn_of_failures,
     warn_of_unseen_levels,
 )
-from jaxcart.estimators.linear.prediction import Recipe, Target, predict_links, recipe_for
-from jaxcart.estimators.linear.search import Search
-from jaxcart.estimators.linear.solving import Models, Options, set_up
-from jaxcart.estimators.linear.staging import stage
-from jaxcart.estimators.linear.summary import INTERCEPT, Statistics, gather, summarise
-from jaxcart.estimators.linear.terms import lay_out
-from jaxcart.estimators.linear.weighting import (
+from jaxcart.training.linear.solving import Models, SolverOptions, set_up
+from jaxcart.training.linear.staging import stage
+from jaxcart.training.linear.terms import lay_out
+from jaxcart.training.linear.weighting import (
     Balance,
     classes_present,
     recode,
     without_absent_rows,
 )
-from jaxcart.estimators.linear.wide import Limits
+from jaxcart.training.linear.wide import Stopping
+from jaxcart.training.request import FoldResult, Request
 
 
 class LinearModel(Estimator):
@@ -125,7 +125,7 @@ class LinearModel(Estimator):
             classes=() if data.classes is None else tuple(data.classes.tolist()),
         )
 
-    def _target(self, data: Dataset) -> Target:
+    def _target(self, data: Dataset) -> Response:
         raise NotImplementedError
 
     def _balance(self) -> Balance:
@@ -139,12 +139,12 @@ class LinearModel(Estimator):
         check_number("max_iter", self.max_iter, 1, 2**31, integer=True)
         check_number("tol", self.tol, 0, exclusive=True)
 
-    def _options(self, data: Dataset) -> Options:
-        return Options(
+    def _options(self, data: Dataset) -> SolverOptions:
+        return SolverOptions(
             fit_intercept=bool(self.fit_intercept and data.schema.intercept),
             standardize=bool(self.standardize),
             impute=self.missing == "impute",
-            limits=Limits(float(self.tol), int(self.max_iter)),
+            limits=Stopping(float(self.tol), int(self.max_iter)),
         )
 
     def _set_up(self, data: Dataset) -> tuple[Models, np.ndarray]:
@@ -154,7 +154,7 @@ class LinearModel(Estimator):
         weight = self._balance().weights(data)
         present = classes_present(data, None if weight.all() else weight)
         data = without_absent_rows(data, weight)
-        family = Target(target.link, int(present.sum())).family
+        family = Response(target.link, int(present.sum())).family
         staged = stage(data, layout, self.device, n_models=family.n_outputs)
         y = recode(data.y, present)
         return set_up(staged, family, y, np.asarray(data.weight), options), present
@@ -196,7 +196,7 @@ class LinearModel(Estimator):
             for given in request.candidates
         ]
         target, options = self._target(data), self._options(data)
-        search = Search(data, request, settings, target, options, self._balance())
+        search = PenaltySearch(data, request, settings, target, options, self._balance())
         with jax.enable_x64(True):
             search.run(self.device, report)
 

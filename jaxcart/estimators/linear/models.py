@@ -9,8 +9,8 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.data import Dataset
 from jaxcart.estimators.base import Classifier, Regressor, check_choice
 from jaxcart.estimators.linear.base import LinearModel
-from jaxcart.estimators.linear.prediction import Target
-from jaxcart.estimators.linear.weighting import Balance
+from jaxcart.estimators.linear.prediction import Response
+from jaxcart.training.linear.weighting import Balance
 
 
 class LogisticRegression(Classifier, LinearModel):
@@ -122,17 +122,17 @@ class LogisticRegression(Classifier, LinearModel):
         super()._check_options()
         check_choice("link", self.link, ["logit", "probit"])
 
-    def _target(self, data: Dataset) -> Target:
+    def _target(self, data: Dataset) -> Response:
         assert data.classes is not None
         if self.link == "probit" and len(data.classes) > 2:
             raise ValueError(
                 "Only binary classification is supported with link='probit', but y has "
                 f"{len(data.classes)} classes. Use link='logit' for a multinomial model."
             )
-        return Target(self.link, len(data.classes))
+        return Response(self.link, len(data.classes))
 
-    def _fitted_target(self) -> Target:
-        return Target(self._statistics_.link, len(self.classes_))
+    def _fitted_target(self) -> Response:
+        return Response(self._statistics_.link, len(self.classes_))
 
     def _balance(self) -> Balance:
         return Balance(self.class_weight, self.downsample, self.random_state)
@@ -214,5 +214,5 @@ class LinearRegression(Regressor, LinearModel):
         with jax.enable_x64(True):
             return self._output(links[:, 0], matrix)
 
-    def _target(self, data: Dataset) -> Target:
-        return Target("identity")
+    def _target(self, data: Dataset) -> Response:
+        return Response("identity")

@@ -9,9 +9,9 @@ from jaxcart.core.arrays import AnyArray, namespace, pytree
 from jaxcart.core.linear.design import Coding, expand, matmul
 from jaxcart.core.linear.families import Family, Gaussian, Logit, Multinomial, Probit
 from jaxcart.data import Schema
-from jaxcart.estimators.linear.diagnostics import refuse_unusable_values
-from jaxcart.estimators.linear.staging import on_accelerator
-from jaxcart.estimators.linear.terms import Layout
+from jaxcart.runtime.devices import on_accelerator
+from jaxcart.training.linear.diagnostics import refuse_unusable_values
+from jaxcart.training.linear.terms import Terms
 
 _HOST_CELLS = 2**17  # NumPy works through this many at a time, and takes all smaller inputs.
 _DEVICE_CELLS = 2**25
@@ -26,7 +26,7 @@ class Recipe:
     first_level: np.ndarray | None  # [features] The first part of each factor; -1 for numbers.
 
 
-def recipe_for(layout: Layout, means: np.ndarray | None, columns: np.ndarray | slice) -> Recipe:
+def recipe_for(layout: Terms, means: np.ndarray | None, columns: np.ndarray | slice) -> Recipe:
     first_level = None
     if layout.has_factors:
         first_level = np.full(layout.feature.max() + 1, -1)
@@ -82,7 +82,7 @@ def _join(parts: list[tuple[AnyArray, ...]]) -> tuple[AnyArray, ...]:
 
 
 @dataclass(frozen=True)
-class Target:
+class Response:
     """What a model predicts."""
 
     link: str  # "identity", "logit" or "probit".

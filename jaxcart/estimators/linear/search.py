@@ -12,21 +12,22 @@ import joblib
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, namespace
+from jaxcart.core.backend import Backend
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
-from jaxcart.devices import resolve_device
-from jaxcart.estimators.batch import FoldResult, Request
-from jaxcart.estimators.linear.diagnostics import count_failures, warn_of_failures
-from jaxcart.estimators.linear.prediction import Recipe, Target, predict_links, recipe_for
-from jaxcart.estimators.linear.solving import Options, Setting, is_wide, set_up
-from jaxcart.estimators.linear.staging import Staged, stage
-from jaxcart.estimators.linear.terms import lay_out
-from jaxcart.estimators.linear.weighting import (
+from jaxcart.estimators.linear.prediction import Recipe, Response, predict_links, recipe_for
+from jaxcart.runtime.devices import backend_for, resolve_device
+from jaxcart.training.linear.diagnostics import count_failures, warn_of_failures
+from jaxcart.training.linear.solving import Setting, SolverOptions, is_wide, set_up
+from jaxcart.training.linear.staging import Staged, stage
+from jaxcart.training.linear.terms import lay_out
+from jaxcart.training.linear.weighting import (
     Balance,
     classes_present,
     recode,
     without_absent_rows,
 )
+from jaxcart.training.request import FoldResult, Request
 
 CPU_GROUP_BYTES = 2**27  # For each thread.
 ACCELERATOR_GROUP_BYTES = 2**31
@@ -43,14 +44,14 @@ class _FoldFit:
 
 
 @dataclass(frozen=True)
-class Search:
+class PenaltySearch:
     """Each fold gets what a separate fit to its training rows would give."""
 
     data: Dataset
     request: Request
     settings: Sequence[Setting]  # One for each candidate.
-    target: Target
-    options: Options
+    target: Response
+    options: SolverOptions
     balance: Balance
     _stop: threading.Event = field(default_factory=threading.Event)
 
@@ -58,9 +59,10 @@ class Search:
         layout = lay_out(self.data.schema, self.options.fit_intercept)
         n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
         first, on_mesh = resolve_device(device, self.data.X), isinstance(device, jax.sharding.Mesh)
-        has_threads = first.platform == "cpu" and not on_mesh
+        backend = backend_for(first)
+        has_threads = backend.is_host and not on_mesh
         n_threads = joblib.cpu_count() if has_threads else 1  # Collectives need one order.
-        size = self._group_size(layout.n_columns, first, n_threads)
+        size = self._group_size(layout.n_columns, backend, n_threads)
         live = without_absent_rows(self.data, self.data.weight)
         staged = stage(live, layout, device if on_mesh else first, n_models=size * n_outputs)
         if staged.small and n_folds * len(self.settings) <= _FEW_FITS:
@@ -81,14 +83,14 @@ class Search:
         n_fits = n_folds * len(set(self.settings))
         warn_of_failures(failures, self.options.limits.max_iter, n_fits=n_fits)
 
-    def _group_size(self, n_columns: int, device: Any, n_threads: int) -> int:
+    def _group_size(self, n_columns: int, backend: Backend, n_threads: int) -> int:
         """Folds at a time: each needs its weights, some Hessians and a weighted tile."""
         n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
         if is_wide(n_columns, n_outputs):
             return 1
         n_parameters = n_outputs * (1 + max(n_columns, 8))
         per_fold = 8 * (4 * self.data.n_rows + n_parameters * (16 * n_parameters + 4096))
-        budget = CPU_GROUP_BYTES if device.platform == "cpu" else ACCELERATOR_GROUP_BYTES
+        budget = CPU_GROUP_BYTES if backend.is_host else ACCELERATOR_GROUP_BYTES
         most = 2 ** max(int(math.log2(budget / per_fold)), 0)
         return min(most, math.ceil(n_folds / n_threads))
 

@@ -11,9 +11,9 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.inference import NEGLIGIBLE_LEVERAGE, Assessment
 from jaxcart.core.linear.newton import Solution
 from jaxcart.display.linear import FTest, LinearSummary
-from jaxcart.estimators.linear import programs
-from jaxcart.estimators.linear.quartiles import quartiles
-from jaxcart.estimators.linear.solving import MAX_HESSIAN, Models, Setting, has_hessian
+from jaxcart.training.linear import programs
+from jaxcart.training.linear.quartiles import quartiles
+from jaxcart.training.linear.solving import MAX_HESSIAN, Models, Setting, has_hessian
 
 INTERCEPT = "(Intercept)"
 _QUICK_FROM = 2**18  # Rows. With fewer, the exact covariances take little time.

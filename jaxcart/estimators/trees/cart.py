@@ -6,29 +6,29 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.folds import Folds
 from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.tree import Trees, subtree
+from jaxcart.core.trees.tree import Trees
 from jaxcart.data import Dataset
-from jaxcart.data.processes import refuse_across_processes
-from jaxcart.devices import resolve_device
 from jaxcart.display.dot import to_dot
 from jaxcart.display.tree_text import TreeSummary, TreeView
 from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_number
-from jaxcart.estimators.batch import FoldResult, Options, Request
-from jaxcart.estimators.folds import resolve_folds
-from jaxcart.estimators.trees.cp_table import choose_cp
-from jaxcart.estimators.trees.fitting import describe, fit_grid, fit_tree
-from jaxcart.estimators.trees.locality import sorted_for_folds
-from jaxcart.estimators.trees.plans import longest_sample
-from jaxcart.estimators.trees.prediction import final_nodes
-from jaxcart.estimators.trees.settings import check_options, wants_xval
-from jaxcart.estimators.trees.table import Table, prepare
+from jaxcart.estimators.trees.options import check_options
+from jaxcart.runtime.devices import resolve_device
+from jaxcart.runtime.processes import refuse_across_processes
+from jaxcart.training.folds import resolve_folds
+from jaxcart.training.request import FoldResult, Options, Request
+from jaxcart.training.trees.cp_table import choose_cp
+from jaxcart.training.trees.fitting import fit_grid, fit_tree, prune_tree
+from jaxcart.training.trees.locality import sorted_for_folds
+from jaxcart.training.trees.plans import longest_sample
+from jaxcart.training.trees.prediction import final_nodes
+from jaxcart.training.trees.prepared import Prepared, prepare
+from jaxcart.training.trees.settings import wants_xval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,7 +65,7 @@ class CART(Estimator):
         if not isinstance(self.xval, Integral | None):
             refuse_across_processes("A splitter or fold ids in xval", "Give a number of folds.")
 
-    def _fit(self, data: Dataset, table: Table | None = None) -> dict[str, Any]:
+    def _fit(self, data: Dataset, table: Prepared | None = None) -> dict[str, Any]:
         device, folds = resolve_device(self.device, data.X), None
         if wants_xval(self.xval):
             folds = resolve_folds(
@@ -81,7 +81,7 @@ class CART(Estimator):
             table = self._prepare(data, vars(self), folds)
         return fit_tree(table, vars(self), folds)
 
-    def _prepare(self, data: Dataset, options: Options, folds: Folds | None) -> Table:
+    def _prepare(self, data: Dataset, options: Options, folds: Folds | None) -> Prepared:
         table = prepare(data, self.max_bins, self.device, longest_sample(folds))
         if self.use_surrogate < 2 and table.binned.layout.has_missing:
             warnings.warn(
@@ -111,8 +111,8 @@ class CART(Estimator):
         matrix = self._encode(X)
         return self._output(self._nodes(matrix), matrix)
 
-    def _nodes(self, matrix: AnyArray, table: Any = None) -> AnyArray:
-        return final_nodes(self.tree_, matrix, self._prediction_device(matrix), table)
+    def _nodes(self, matrix: AnyArray, by_node: Any = None) -> AnyArray:
+        return final_nodes(self.tree_, matrix, self._prediction_device(matrix), by_node)
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -144,11 +144,7 @@ class CART(Estimator):
                 f"This tree is already pruned at cp={fitted_cp:g}, so it lacks the splits that "
                 f"cp={chosen:g} would keep. Fit with cp={chosen:g} or lower instead."
             )
-        kept = np.flatnonzero(survives(self.complexity_, chosen))
-        tree = subtree(
-            self.tree_, 0, kept, jax.tree.map(lambda field: field[kept], self.tree_.splits)
-        )
-        attributes = describe(tree, self.complexity_[kept], chosen, self.n_features_in_)
+        attributes = prune_tree(self.tree_, self.complexity_, chosen, self.n_features_in_)
         attributes["cp_table_"] = attributes["cp_table_"].join(table.filter(["xerror", "xstd"]))
         pruned = self._with(cp=chosen if chosen >= 0 else None)
         pruned.__dict__.update(attributes)

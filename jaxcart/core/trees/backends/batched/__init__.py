@@ -1,0 +1,1 @@
+"""Array operations on blocks of nodes."""

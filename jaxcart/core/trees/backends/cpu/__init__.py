@@ -1,0 +1,1 @@
+"""Scalar loops in one kernel, a node at a time."""

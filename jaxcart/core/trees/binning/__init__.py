@@ -1,0 +1,1 @@
+"""From raw values to packed bin codes."""

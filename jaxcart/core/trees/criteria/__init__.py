@@ -1,0 +1,1 @@
+"""What a row adds to a sum, and what a cut gains."""

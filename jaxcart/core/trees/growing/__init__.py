@@ -1,0 +1,1 @@
+"""The driver, and the stages of its step that all backends share."""

@@ -1,0 +1,101 @@
+"""Grow once, prune many: held-out rows are routed once, and then scored at every cp."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Float, Int32
+
+from jaxcart.core.arrays import AnyArray, namespace
+from jaxcart.core.backend import Backend
+from jaxcart.core.native import add, loop, read
+from jaxcart.core.predictions import Predictions
+from jaxcart.core.trees.criteria.sums import RowStats, Sums
+from jaxcart.core.trees.indexing import DROP
+from jaxcart.core.trees.links import links_of, routes_of
+from jaxcart.core.trees.pruning import survives
+from jaxcart.core.trees.routing import route
+from jaxcart.core.trees.tree import Nodes, Trees
+
+
+def route_and_sum(
+    trees: Trees, X: Any, roots: Any, stats: RowStats | None, rows: Any, *, backend: Backend
+) -> tuple[jax.Array, Sums]:
+    """Where each row of `X` ends, and the [nodes, classes] sums of the `stats` of those `rows`.
+
+    A row whose root is negative is padding.
+    """
+    links = links_of(routes_of(trees), X.shape[1], trees.spilled)
+    nodes = route(links, X, jnp.maximum(roots, 0)[None], backend=backend)[0]
+    if stats is None:
+        return nodes, ()
+    n_nodes, n_classes = len(trees.nodes.split), stats.encoding.n_classes
+    label, limbs = stats.at(rows, roots)
+    cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes
+    cells += 0 if label is None else label
+
+    def add_all(total: jax.Array, addends: jax.Array) -> jax.Array:
+        if not backend.is_scalar:
+            return total.at[jnp.where(roots >= 0, cells, len(total))].add(addends, **DROP)
+
+        def add_row(i: jax.Array, total: jax.Array) -> jax.Array:
+            return add(total, read(cells, i), read(addends, i) if addends.ndim else addends)
+
+        return loop(len(rows), add_row, total)
+
+    # A scalar for the count: JAX 0.12 would rebuild an array of ones for every row.
+    sums = map(add_all, stats.zeros((n_nodes + 1) * n_classes), (jnp.int32(1), *limbs))
+    return nodes, tuple(channel.reshape(-1, n_classes) for channel in sums)
+
+
+def cut_back(
+    trees: Trees, complexity: Float[AnyArray, " splits"], cps: Any
+) -> Int32[AnyArray, "*cps nodes"]:
+    """The ancestor at which a row that ended at each node ends instead, in the pruned trees."""
+    xp, roots = namespace(complexity, cps), np.arange(trees.n_roots, dtype=np.int32)
+    parents = xp.append(roots, xp.repeat(trees.splits.node, 2))
+    above = xp.append(np.full(len(roots), np.inf), xp.repeat(complexity, 2))
+    is_reached = survives(above, xp.asarray(cps)[..., None])
+    ends = xp.where(is_reached, xp.arange(len(parents), dtype=np.int32), parents)
+    depth = trees.nodes.depth.max()  # Each jump doubles how far a row can have climbed.
+    if xp is not np:
+        return loop(
+            32 - lax.clz(depth), lambda _, a: jnp.take_along_axis(a, a, -1, mode="clip"), ends
+        )
+    for _ in range(int(depth).bit_length()):
+        ends = np.take_along_axis(ends, ends, -1)
+    return ends
+
+
+def predictions_at(
+    nodes: Nodes, ends: Any, truth: Any, weight: Any, *, proba: bool, variance: Any = None
+) -> Predictions:
+    """Of classes if the truth is integers, else of numbers."""
+    if truth.dtype.kind == "f":
+        return Predictions(truth, weight, nodes.value[ends, 0], None, variance)
+    return Predictions(truth, weight, nodes.label[ends], nodes.value[ends] if proba else None)
+
+
+def score_prunings(
+    trees: Trees,
+    complexity: Float[AnyArray, " splits"],
+    cps: Float[AnyArray, " cps"],
+    held_out: tuple[Any, Any, Any],
+    *,
+    score: Callable[[Predictions], Any],
+    at_once: int | None = None,
+) -> Any:
+    """[cps, folds, ...] scores, from each fold's [folds, rows] ends, truths and weights."""
+
+    def at(cp: jax.Array) -> Any:
+        cut = cut_back(trees, complexity, cp)
+
+        def of_fold(ends: jax.Array, truth: jax.Array, weight: jax.Array) -> Any:
+            return score(predictions_at(trees.nodes, cut[ends], truth, weight, proba=True))
+
+        return jax.vmap(of_fold)(*held_out)
+
+    return lax.map(at, cps, batch_size=at_once)

@@ -1,0 +1,1 @@
+"""Where and how programs run: devices, compilation, threads, memory and shards."""

@@ -1,0 +1,1 @@
+"""From a table and a list of candidates to batches of fits."""

@@ -1,0 +1,1 @@
+"""Staging a table on a device, and solving its linear models along their penalties."""

@@ -1,0 +1,54 @@
+"""How a search asks an estimator to fit many settings on many folds at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from jaxcart.core.folds import Folds
+from jaxcart.core.predictions import Predictions
+from jaxcart.data import Dataset
+
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fits that a search wants."""
+
+    candidates: Sequence[Options]  # Each overrides some of the estimator's `_batch_options`.
+    folds: Folds
+    per_row: bool = False  # One entry for each row of the fold, in its order; else rows may pool.
+    proba: bool = False
+    train_scores: bool = False  # Also predict each fold's training rows.
+    refit: bool = False  # A fit to all rows will follow, and may join the batch.
+    # Gives [metrics, *models] under `jit`. An accelerator may report that instead of predictions.
+    score: Callable[[Predictions], Any] | None = None
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    """[candidates, rows] predictions on one fold, or their [metrics, candidates] scores."""
+
+    fold: int
+    candidates: Sequence[int]
+    test: Predictions | np.ndarray
+    train: Predictions | np.ndarray | None = None
+
+
+@runtime_checkable
+class Batchable(Protocol):
+    """An estimator whose folds and settings can share work."""
+
+    _batch_options: ClassVar[frozenset[str]]
+
+    def _fit_batch(
+        self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
+    ) -> Callable[[Options], Self]:
+        """Report each (fold, candidate) once, from the calling thread, as soon as it is known.
+
+        Return a function that gives a new estimator, fitted to all rows with one candidate's
+        options. Every result equals that of a separate fit on the fold's training rows.
+        """
+        ...

@@ -1,0 +1,95 @@
+"""A CART estimator's options, resolved to numbers."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from jaxcart.core.trees.growing.controls import as_limit, least_sizes
+
+RULE_OPTIONS = "max_surrogates", "use_surrogate", "surrogate_style", "max_competitors"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The options that only cut a grown tree back, so that one tree serves many of their values."""
+
+    cp: float  # -inf keeps every split.
+    max_depth: int
+    min_split: int
+
+    @staticmethod
+    def loosest(limits: "list[Limits]") -> "Limits":
+        return Limits(
+            min(each.cp for each in limits),
+            max(each.max_depth for each in limits),
+            min(each.min_split for each in limits),
+        )
+
+
+def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
+    """The limits and the least rows in a leaf. Either size sets the other's default."""
+    min_split, min_leaf = least_sizes(options["min_samples_split"], options["min_samples_leaf"])
+    cp = -math.inf if options["cp"] is None else float(options["cp"])
+    return Limits(cp, int(as_limit(options["max_depth"])), int(as_limit(min_split))), min_leaf
+
+
+def group_candidates(
+    candidates: Sequence[Mapping[str, Any]], may_differ: Collection[str], keys: Sequence[Any] = ()
+) -> list[list[int]]:
+    """The numbers of the candidates that agree in their other options, and in their `keys`."""
+    groups: dict[Any, list[int]] = {}
+    for number, candidate in enumerate(candidates):
+        others = frozenset(
+            (name, repr(value) if isinstance(value, str | Real) else id(value))
+            for name, value in candidate.items()
+            if name not in may_differ
+        )
+        groups.setdefault((others, keys[number] if keys else None), []).append(number)
+    return list(groups.values())
+
+
+def wants_xval(xval: Any) -> bool:
+    return not (xval is None or (isinstance(xval, Integral) and xval == 0))
+
+
+def read_priors(priors: Any, classes: np.ndarray) -> np.ndarray | None:
+    if priors is None:
+        return None
+    labels = classes.tolist()
+    if hasattr(priors, "items"):
+        priors = [dict(priors.items()).get(label, np.nan) for label in labels]
+    values = _numbers(priors)
+    if values.shape != (len(labels),) or not (values > 0).all() or abs(values.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"priors must be positive, sum to 1 and have one value for each of the classes "
+            f"{labels}, in that order or as a dict by label, but got {priors!r}."
+        )
+    return values
+
+
+def read_loss_matrix(loss: Any, classes: np.ndarray) -> np.ndarray | None:
+    if loss is None:
+        return None
+    labels, values = classes.tolist(), _numbers(loss)
+    if hasattr(loss, "columns") and set(loss.columns) == set(loss.index) == set(labels):
+        values = _numbers(loss.loc[labels, labels])
+    if values.shape != (len(labels),) * 2:
+        problem = f"have a row and a column for each of the classes {labels}, in that order"
+    elif not (np.isfinite(values) & (values >= 0)).all() or values.diagonal().any():
+        problem = "be 0 on its diagonal, and finite and not negative elsewhere"
+    elif len(labels) > 1 and not values.any(1).all():
+        problem = "have a positive loss in every row (rows are the true classes)"
+    else:
+        return values
+    raise ValueError(f"loss_matrix must {problem}, but got {loss!r}.")
+
+
+def _numbers(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        return np.array(np.nan)
