@@ -66,8 +66,8 @@ class GrowerCounts:
 
         def share(step):
             written = sum(self.written(scope) * n for scope, n in self.trips(step).items())
-            is_small = (step.node_rows <= 32) & bool(schedule.small_chunk)
-            live = np.where(is_small, schedule.node_bytes, histogram) + ROW_BYTES * step.node_rows
+            histograms = np.where(step.node_rows <= 32, schedule.node_bytes[0], histogram)
+            live = histograms + ROW_BYTES * step.node_rows
             return written / max(LIVE_RATIO * live.sum(), FLOOR_BYTES)
 
         return max(map(share, self.steps))

@@ -4,6 +4,7 @@ They work inside the caller's ``jax.jit``, ``jax.vmap`` and ``lax.scan``, with
 ``jax.enable_x64(True)`` around the outermost of those, and run the same code as the estimators.
 """
 
+# ruff: noqa: F405
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +13,7 @@ from jaxcart.core.linear import Gaussian, LinearFit, Logit, Multinomial, Probit,
 from jaxcart.core.predictions import Predictions
 
 if TYPE_CHECKING:
-    from jaxcart.functional import (
-        Bins,
-        CrossValidation,
-        Tree,
-        apply,
-        bin_features,
-        cross_validate,
-        grow_tree,
-        predict,
-        predict_proba,
-        prune,
-    )
+    from jaxcart.functional import *  # noqa: F403
 
 __all__ = [
     "Bins",

@@ -39,6 +39,11 @@ def pad_rows(array: Any, length: int, fill: Any = 0) -> Any:
     return longer
 
 
+def take_rows(arrays: Any, index: Any) -> Any:
+    """The same rows of each array of a pytree."""
+    return jax.tree.map(lambda array: array[index], arrays)
+
+
 def require_x64() -> None:
     """Refuse to trace in 32-bit mode, where JAX would silently narrow the exact sums."""
     if not jax.config.read("jax_enable_x64"):

@@ -4,20 +4,8 @@ On concrete inputs they take the estimators' own way through `training`. Under a
 transformation they trace the same driver, at sizes that hold any tree.
 """
 
+# ruff: noqa: F401
 from jaxcart.functional.bins import Bins, bin_features
 from jaxcart.functional.fitted import Tree, apply, predict, predict_proba, prune
 from jaxcart.functional.growing import grow_tree
 from jaxcart.functional.validation import CrossValidation, cross_validate
-
-__all__ = [
-    "Bins",
-    "CrossValidation",
-    "Tree",
-    "apply",
-    "bin_features",
-    "cross_validate",
-    "grow_tree",
-    "predict",
-    "predict_proba",
-    "prune",
-]

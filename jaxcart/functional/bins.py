@@ -17,7 +17,7 @@ from jaxcart.core.trees.binning.edges import auto_bins, edge_sample, find_edges,
 from jaxcart.core.trees.binning.layout import make_layout
 from jaxcart.data import Column
 from jaxcart.functional.inputs import is_traced
-from jaxcart.runtime.devices import resolve_device
+from jaxcart.runtime.devices import backend_for, resolve_device
 from jaxcart.runtime.runner import Runner
 from jaxcart.runtime.transfers import shareable_copy
 from jaxcart.training.trees.bins import Binner
@@ -45,10 +45,8 @@ class Columns:
         """For concrete ones: where `X` is, or would be put."""
         home = X if isinstance(X, jax.Array) else jnp.zeros(())
         device = resolve_device("cpu" if self.platform == "cpu" else None, home)
-        run = (
-            Runner.on(device) if device.platform == self.platform else Runner(device, self.backend)
-        )
-        return runner_for_table(run, X.shape)
+        backend = backend_for(device) if device.platform == self.platform else self.backend
+        return runner_for_table(Runner(device, backend), X.shape)
 
     def read(self, X: Any) -> AnyArray:
         """Floats, with NaN for a code that is no level of its factor."""
@@ -111,7 +109,7 @@ def bin_features(
         return _bin_now(columns.read(X), columns, max_bins)
 
 
-def in_whole_tiles(X: AnyArray) -> AnyArray:
+def in_whole_tiles(X: AnyArray) -> Any:
     """Padded with rows of 0, since a CPU works through tiles that divide the number of rows."""
     return pad_rows(X, len(X) + -len(X) % min(bucket(len(X), 1), _TILE))
 
@@ -162,9 +160,8 @@ def _bin_traced(X: jax.Array, columns: Columns, max_bins: int) -> Bins:
         sampled, n_distinct, _ = find_edges(X[sample], len(sample), max_bins=max_bins)
         edges = jnp.where(n_distinct[:, None] > max_bins, sampled, edges)
     n_bins = [count or max_bins for count in columns.n_levels]
-    layout = make_layout(
-        n_bins, list(map(bool, columns.n_levels)), has_missing=True, multiclass=True
-    )
+    is_factor = list(map(bool, columns.n_levels))
+    layout = make_layout(n_bins, is_factor, has_missing=True, multiclass=True)
     lowest, rows = flatten_edges(edges, layout), in_whole_tiles(X)
     counted = jnp.arange(len(rows)) < len(X)
     codes, seen = assign_bins(rows, counted, lowest, layout, backend=columns.backend)

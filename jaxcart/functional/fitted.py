@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxcart.core.arrays import bucket, pytree, require_x64, static
@@ -13,7 +12,7 @@ from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.links import links_of, routes_of
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.routing import route
-from jaxcart.core.trees.tree import LEAF, Trees, as_shares, importances
+from jaxcart.core.trees.tree import LEAF, Trees, as_shares, importances, unpadded
 from jaxcart.functional.bins import Columns, in_whole_tiles
 from jaxcart.functional.inputs import check_scalars, is_traced
 from jaxcart.training.trees.prediction import final_nodes
@@ -116,14 +115,10 @@ def in_use(tree: Tree) -> Tree:
     """Where it is known, without most of the room that the tree did not need."""
     if is_traced(tree) or tree.complexity.ndim > 1:
         return tree
-    pool, size = tree.pool, bucket(int(tree.pool.n_splits), 1024, 4)
-    if size >= len(tree.complexity):
+    if (size := bucket(int(tree.pool.n_splits), 1024, 4)) >= len(tree.complexity):
         return tree
-    nodes = jax.tree.map(lambda field: np.asarray(field)[: pool.left_child(size)], pool.nodes)
-    splits, complexity = jax.tree.map(
-        lambda a: np.asarray(a)[:size], (pool.splits, tree.complexity)
-    )
-    return replace(tree, pool=replace(pool, nodes=nodes, splits=splits), complexity=complexity)
+    pool, complexity = jax.device_get((tree.pool, tree.complexity))
+    return replace(tree, pool=unpadded(pool, size), complexity=complexity[:size])
 
 
 def _over_mapped_axes(function: Any, tree: Tree, *others: Any, in_axes: int | None = None) -> Any:

@@ -1,26 +1,18 @@
-"""Growing and pruning in one call."""
+"""`grow_tree`: its options and their checks."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
 
-from jaxcart.core.arrays import bucket, namespace, pad_rows, pytree, require_x64, static
-from jaxcart.core.trees.criteria.classification import make_classification
-from jaxcart.core.trees.criteria.criterion import Criterion
-from jaxcart.core.trees.criteria.regression import Regression
-from jaxcart.core.trees.criteria.sums import Range, RowStats, choose_encoding, encode_target
-from jaxcart.core.trees.growing.controls import NO_LIMIT, Controls, least_sizes, make_controls
-from jaxcart.core.trees.growing.driver import Capacity, grow_trees
-from jaxcart.core.trees.growing.samples import Lists, Members, Samples
-from jaxcart.core.trees.pruning import complexities
-from jaxcart.core.trees.tree import LEAF, Trees, join_trees, unpadded
+from jaxcart.core.arrays import bucket, require_x64
+from jaxcart.core.trees.growing.controls import NO_LIMIT, least_sizes
 from jaxcart.functional.bins import Bins
-from jaxcart.functional.fitted import Tree, prune
+from jaxcart.functional.fitted import Tree
+from jaxcart.functional.fitting import TreeOptions, grow_now, grow_traced
 from jaxcart.functional.inputs import (
     as_array,
     check_counts,
@@ -28,45 +20,8 @@ from jaxcart.functional.inputs import (
     check_scalars,
     check_values,
     is_traced,
-    screen,
 )
-from jaxcart.runtime.compiling import bounded_jit
-from jaxcart.runtime.transfers import shareable_copy
-from jaxcart.training.trees.batches import Plan, grow_all
-from jaxcart.training.trees.prepared import Placed
 from jaxcart.training.trees.raw_rows import padded_length
-from jaxcart.training.trees.targets import TargetEncoder
-
-
-@pytree
-class TreeOptions:
-    """`grow_tree`'s options. Only the static ones change the compiled program."""
-
-    limits: dict[str, Any]
-    class_weight: Any
-    priors: Any
-    loss_matrix: Any
-    rules: tuple[tuple[str, int], ...] = static()
-    n_classes: int | None = static()
-    criterion: str = static()
-    pruning: str = static()
-    is_balanced: bool = static()
-    max_splits: int = static()
-    max_samples: int = static()
-
-    def for_driver(self, n_trees: int, bins: Bins, stats: RowStats) -> tuple[Criterion, Controls]:
-        controls = make_controls(n_trees, bins.X.shape[1], stats, **self.limits, **dict(self.rules))
-        if self.n_classes is None:
-            return Regression(stats.encoding), controls
-        criterion = make_classification(
-            self.n_classes,
-            self.criterion,
-            prunes_impurity=self.pruning == "impurity",
-            class_weight="balanced" if self.is_balanced else self.class_weight,
-            priors=self.priors,
-            loss=self.loss_matrix,
-        )
-        return criterion, controls
 
 
 def grow_tree(
@@ -150,12 +105,7 @@ def grow_tree(
         class_weight=None if is_balanced else as_array(class_weight, float),
         priors=as_array(priors, float),
         loss_matrix=as_array(loss_matrix, float),
-        rules=(
-            ("max_surrogates", max_surrogates),
-            ("use_surrogate", use_surrogate),
-            ("surrogate_style", surrogate_style),
-            ("max_competitors", max_competitors),
-        ),
+        rules=(max_surrogates, use_surrogate, surrogate_style, max_competitors),
         n_classes=n_classes,
         criterion=criterion or ("squared_error" if n_classes is None else "gini"),
         pruning=pruning,
@@ -168,10 +118,10 @@ def grow_tree(
     is_valid = check_values(limits["cp"], options.class_weight, options.priors, options.loss_matrix)
     inputs = bins, y, weight, batch, is_valid & check_counts(batch, max_samples), options
     if is_traced(inputs):
-        tree = _grow_traced(*inputs)
+        tree = grow_traced(*inputs)
     else:
         with jax.core.eval_context():
-            tree = _grow_now(*inputs)
+            tree = grow_now(*inputs)
     return tree if counts.ndim == 2 else replace(tree, is_valid=tree.is_valid[0], is_batch=False)
 
 
@@ -218,7 +168,7 @@ def _check_options(options: TreeOptions) -> None:
         "surrogate_style": (0, 1),
     }
     for name, allowed in choices.items():
-        if (value := (vars(options) | dict(options.rules))[name]) not in allowed:
+        if (value := (vars(options) | options.named_rules)[name]) not in allowed:
             raise ValueError(
                 f"With n_classes={n_classes}, {name} must be one of {allowed}, but got {value!r}."
             )
@@ -227,121 +177,3 @@ def _check_options(options: TreeOptions) -> None:
     for name, ndim in (("class_weight", 1), ("priors", 1), ("loss_matrix", 2)):
         if (value := getattr(options, name)) is not None and value.shape != (n_classes,) * ndim:
             raise ValueError(f"{name} has shape {value.shape}, but n_classes is {n_classes}.")
-
-
-def _screen(X: Any, y: Any, weight: Any, counts: Any, is_valid: Any, options: TreeOptions) -> Any:
-    """`X` is None if no value is missing."""
-    xp = namespace(y)
-    usable = np.True_ if X is None else ~xp.isnan(X).all(1)
-    if (class_weight := options.class_weight) is not None:
-        usable &= ~xp.isin(y, xp.where(class_weight == 0, np.arange(len(class_weight)), np.nan))
-    return screen(y, weight, counts, usable, options.n_classes, is_valid)
-
-
-def _pruned(
-    pool: Trees,
-    is_complete: Any,
-    is_valid: Any,
-    bins: Bins,
-    options: TreeOptions,
-    controls: Controls,
-) -> Tree:
-    limits, is_classifier = (controls.max_depth, controls.min_split), options.n_classes is not None
-    complexity = _complexities(pool, *limits, exact=options.pruning != "rpart")
-    flags = jnp.logical_not(is_complete), jnp.asarray(is_valid)
-    return prune(Tree(pool, complexity, *flags, bins.columns, is_classifier, True), controls.cp)
-
-
-_complexities = bounded_jit(complexities, static_argnames=("exact",))
-
-
-@dataclass
-class CountsPlan(Plan):
-    table: Placed
-    counts: np.ndarray
-    criterion: Criterion
-    controls: Controls
-    longest_sample: int
-
-    may_spill = False
-
-    def __post_init__(self) -> None:
-        self.n_trees = len(self.counts)
-
-    def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
-        counts = pad_rows(self.counts[numbers[numbers >= 0]], len(numbers))
-        if counts.dtype != bool:
-            return Lists.repeating(counts, n_entries)
-        return Members(shareable_copy(counts, (len(counts), n_entries)))
-
-
-def _grow_now(
-    bins: Bins, y: Any, weight: Any, counts: Any, is_valid: Any, options: TreeOptions
-) -> Tree:
-    """As the estimators do, in pools that fit the trees. The result has the traced one's shape."""
-    X = np.asarray(bins.X) if bins.binned.layout.has_missing else None
-    y, weight, counts, is_valid = _screen(X, y, weight, counts, is_valid, options)
-    run, length, is_used = bins.columns.runner(bins.X), len(bins.binned.words), counts.any(0)
-    encoder = TargetEncoder(y, weight, None if is_used.all() else is_used, options.n_classes, run)
-    stats = encoder.encode(
-        encoder.encoding(encoder.summary, max(length, options.max_samples)), length
-    )
-    criterion, controls = options.for_driver(len(counts), bins, stats)
-    table = Placed(run=run, binned=bins.binned, stats=stats, length=length)
-    plan = CountsPlan(table, counts, criterion, controls, options.max_samples)
-    pools = list(grow_all(plan, lambda batch: unpadded(batch.fetch(batch.trees))))
-
-    room = len(counts) * options.max_splits
-    pool = join_trees(pools, len(counts), room)
-    nodes, splits = (
-        jax.tree.map(lambda field: shareable_copy(field, (size, *field.shape[1:])), part)  # noqa: B023
-        for part, size in ((pool.nodes, pool.left_child(room)), (pool.splits, room))
-    )
-    nodes.split[pool.n_nodes :] = LEAF
-    is_complete = sum(own.n_splits for own in pools) <= room
-    pool = jax.device_put(replace(pool, nodes=nodes, splits=splits), run.device)
-    return _pruned(pool, is_complete, is_valid, bins, options, controls)
-
-
-@bounded_jit
-def _grow_traced(bins: Bins, *inputs: Any) -> Tree:
-    # A mapped loop runs until its slowest member ends, and copies all its state at each step.
-    # That keeps an accelerator busy, but a CPU is better off taking the members one at a time.
-    return (sequential_vmap(_grow) if bins.columns.backend.is_host else _grow)(bins, *inputs)
-
-
-def _grow(
-    bins: Bins, y: Any, weight: Any, counts: Any, is_valid: Any, options: TreeOptions
-) -> Tree:
-    y, weight, counts, is_valid = _screen(bins.X, y, weight, counts, is_valid, options)
-    backend, is_used, median, distances = bins.columns.backend, counts.any(0), jnp.zeros(()), None
-    if options.n_classes is None:
-        y = jnp.where(is_used, y, median := _quantile(y, is_used, 2))
-        distances = _range(abs(y - median))
-    encoding = choose_encoding(
-        weight=None if weight is None else _range(weight),
-        target=distances,
-        median=median,
-        n_classes=options.n_classes or 1,
-        max_rows=options.max_samples,
-        backend=backend,
-    )
-    stats = encode_target(y, weight, encoding)
-    samples = Lists.repeating(counts.astype(jnp.int32), options.max_samples)
-    criterion, controls = options.for_driver(len(counts), bins, stats)
-    static: dict[str, Any] = {
-        "backend": backend,
-        "capacity": Capacity(len(counts) * options.max_splits),
-    }
-    grown = grow_trees(bins.binned, stats, samples, criterion, controls, **static)
-    return _pruned(grown.trees, grown.is_complete, is_valid, bins, options, controls)
-
-
-def _range(magnitudes: jax.Array) -> Range:
-    return Range(magnitudes.max(), _quantile(magnitudes, magnitudes > 0, 4))
-
-
-def _quantile(values: jax.Array, wanted: jax.Array, parts: int) -> jax.Array:
-    """The value that ends the first of so many `parts` of the wanted ones; 0 if there are none."""
-    found = jnp.sort(jnp.where(wanted, values, jnp.inf))[wanted.sum(dtype=jnp.int32) // parts]
-    return jnp.where(wanted.any(), found, 0)

@@ -17,11 +17,8 @@ def is_traced(*values: Any) -> bool:
 
 def as_array(values: Any, dtype: Any = None) -> Any:
     """NumPy unless it is traced, so that it can be checked also inside a caller's ``jit``."""
-    return (
-        None
-        if values is None
-        else namespace(values if is_traced(values) else None).asarray(values, dtype)
-    )
+    xp = jax.numpy if is_traced(values) else np
+    return None if values is None else xp.asarray(values, dtype)
 
 
 def check_rows(name: str, values: Any, n_rows: int, *, max_ndim: int = 1) -> None:
@@ -86,11 +83,10 @@ def screen(
     if n_classes is not None:
         wanted = f"class codes from 0 to {n_classes - 1}"
         is_sound = (y >= 0) & (y < n_classes) & (y == xp.floor(y))
+    no_rows = "A tree has no rows: each has count 0, weight 0, or only missing values."
     conditions = {
         f"y must be {wanted} in every row that a tree trains on.": ~(is_counted & ~is_sound).any(1),
-        "A tree has no rows: each has count 0, weight 0, or only missing values.": is_counted.any(
-            1
-        ),
+        no_rows: is_counted.any(1),
     }
     if weight is not None:
         is_bad = (is_counted & ~_is_weight(weight)).any(1)
@@ -98,9 +94,7 @@ def screen(
     is_valid = is_valid & require(conditions)
     is_counted &= is_valid[:, None]
     is_used = is_counted.any(0)
-    counts = (
-        is_counted if counts.dtype == bool else xp.where(is_counted, counts, 0).astype(np.int32)
-    )
+    counts = is_counted if counts.dtype == bool else counts.astype(np.int32) * is_counted
     y = xp.where(is_used, y, 0).astype(np.float64 if n_classes is None else np.int32)
     return y, None if weight is None else xp.where(is_used, weight, 0), counts, is_valid
 

@@ -100,32 +100,18 @@ def cross_validate(
     in_fold = folds == np.arange(cv)[:, None]
     is_valid = require({f"folds must be whole numbers from 0 to {cv - 1}.": in_fold.any(0).all()})
     cp = as_array(-np.inf if cp is None else cp)
-    tree = grow_tree(
-        bins,
-        y,
-        n_classes=n_classes,
-        sample_weight=sample_weight,
-        counts=counts * ~in_fold,
-        cp=cp.min(),
-        **options,
-    )
+    options |= {"n_classes": n_classes, "sample_weight": sample_weight}
+    tree = grow_tree(bins, y, counts=counts * ~in_fold, cp=cp.min(), **options)
     scoring = scoring or (metrics.r2 if n_classes is None else metrics.accuracy)
-    inputs = in_use(tree), is_valid, bins.X, y, weight, folds, cp
+    inputs = in_use(tree), is_valid, (bins.X, y, weight, folds), cp
     return _score(*inputs, scoring=scoring, width=int(width))
 
 
 @partial(bounded_jit, static_argnames=("scoring", "width"))
 def _score(
-    tree: Tree,
-    is_valid: jax.Array,
-    X: jax.Array,
-    y: jax.Array,
-    weight: jax.Array,
-    folds: jax.Array,
-    cps: jax.Array,
-    scoring: Metric,
-    width: int,
+    tree: Tree, is_valid: Any, rows: Any, cps: jax.Array, scoring: Metric, width: int
 ) -> CrossValidation:
+    X, y, weight, folds = rows
     roots = jnp.clip(folds.astype(jnp.int32), 0, tree.pool.n_roots - 1)
     ends, is_valid = descend(tree, X, roots[None])[0], tree.is_valid & is_valid
     lists = Members(roots == jnp.arange(tree.pool.n_roots)[:, None]).as_lists(width)

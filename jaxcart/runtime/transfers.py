@@ -32,7 +32,7 @@ def shareable_copy(values: AnyArray, shape: tuple[int, ...], dtype: Any = None) 
         own[...] = values
         return copy
     parts = (np.array_split(array, 1 + values.nbytes // _COPIED_BYTES) for array in (own, values))
-    list(in_parallel(lambda part: np.copyto(*part, casting="unsafe"), zip(*parts, strict=True)))
+    list(in_parallel(lambda part: np.copyto(part[0], part[1], "unsafe"), zip(*parts, strict=True)))
     return copy
 
 
@@ -45,9 +45,7 @@ def padded(values: AnyArray, length: int, run: Runner, dtype: Any = None) -> jax
         return jax.device_put(shareable_copy(values, (length, *shape), dtype), run.device)
     # Chunks travel faster than one array, and only the last is copied on the host to pad it.
     values, size = np.asarray(values), length // _UPLOAD_CHUNKS
-    chunks = [
-        np.asarray(values[start : start + size], dtype) for start in range(0, len(values), size)
-    ]
+    chunks = [np.asarray(part, dtype) for part in np.split(values, range(size, len(values), size))]
     placed = jax.device_put([*chunks[:-1], pad_rows(chunks[-1], size)], run.device)
     return run(jnp.concatenate, placed + placed[-1:] * (_UPLOAD_CHUNKS - len(placed)))
 

@@ -74,9 +74,9 @@ def test_odd_steps_a_small_pool_and_uncleared_memory_give_the_same_model(model, 
 
     def odd_schedules(backend, layout, encoding, controls, *others):
         (own,) = usual(backend, layout, encoding, controls, *others)
-        own = replace(own, n_kept=0 if controls.draws else 5, keep_from=30, node_bytes=1)
+        own = replace(own, n_kept=0 if controls.draws else 5, keep_from=30, node_bytes=(1, 1))
         narrow = replace(own, block=5, chunk=3, small_chunk=min(own.small_chunk, 2), tile=7)
-        return [narrow, replace(narrow, block=21, chunk=9, tile=30, least_bytes=6000)]
+        return [narrow, replace(narrow, block=21, chunk=9, tile=30, least_load=6000)]
 
     monkeypatch.setattr(driver, "make_schedules", odd_schedules)
     monkeypatch.setattr(jax.lax, "empty", lambda shape, dtype: jnp.full(shape, 2**31 - 7, dtype))

@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int32, Int64, UInt32
 
-from jaxcart.core.arrays import AnyArray, namespace, pytree
+from jaxcart.core.arrays import AnyArray, namespace, pytree, take_rows
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.indexing import mix, take
 from jaxcart.core.trees.links import Links, Routes, routes_of
 from jaxcart.core.trees.routing import route
-from jaxcart.core.trees.tree import LEAF, Trees
+from jaxcart.core.trees.tree import Trees
 
 
 @pytree
@@ -43,16 +43,12 @@ def tree_by_tree(trees: Trees) -> tuple[Grove, Any, Any]:
     number = xp.arange(len(nodes.split), dtype=np.int32)
     owner = xp.where(number < trees.n_nodes, nodes.root, trees.n_roots).astype(np.int16)
     routes, values = routes_of(trees), nodes.value
-    gains = xp.where(
-        nodes.split == LEAF, 0, xp.take(trees.splits.primary.score, nodes.split, mode="clip")
-    )
+    gains = xp.append(trees.splits.primary.score, 0)[nodes.split]
     if trees.n_roots > 1:
         order = xp.argsort(owner, stable=True)
         place = xp.argsort(order).astype(np.int32)
         routes = replace(routes, step=place[number + routes.step] - place)
-        routes, values, gains, owner = jax.tree.map(
-            lambda a: a[order], (routes, values, gains, owner)
-        )
+        routes, values, gains, owner = take_rows((routes, values, gains, owner), order)
     sizes = xp.diff(xp.searchsorted(owner, xp.arange(trees.n_roots + 1, dtype=np.int16)))
     is_leaf = routes.step == 0
     leaves = xp.argsort(~is_leaf, stable=True)[: len(number) // 2 + trees.n_roots]

@@ -62,16 +62,14 @@ def cut_back(
     ends = xp.where(is_reached, xp.arange(len(parents), dtype=np.int32), parents)
     depth = trees.nodes.depth.max()  # Each jump doubles how far a row can have climbed.
     if xp is not np:
-        return loop(
-            32 - lax.clz(depth), lambda _, a: jnp.take_along_axis(a, a, -1, mode="clip"), ends
-        )
+        return loop(32 - lax.clz(depth), lambda _, a: xp.take_along_axis(a, a, -1), ends)
     for _ in range(int(depth).bit_length()):
         ends = np.take_along_axis(ends, ends, -1)
     return ends
 
 
 def predictions_at(
-    nodes: Nodes, ends: Any, truth: Any, weight: Any, *, proba: bool, variance: Any = None
+    nodes: Nodes, ends: Any, truth: Any, weight: Any, proba: bool, variance: Any = None
 ) -> Predictions:
     """Of classes if the truth is integers, else of numbers."""
     if truth.dtype.kind == "f":

@@ -31,11 +31,7 @@ def take_each(arrays: Pytree, *index: Any) -> Pytree:
 def put_each(arrays: Pytree, index: jax.Array, values: Any, backend: Backend) -> Pytree:
     """Write the rows of `values`, except those whose index is `NOWHERE`."""
     if not backend.is_scalar:
-        return jax.tree.map(
-            lambda array, rows: array.at[index].set(rows.astype(array.dtype), **DROP),
-            arrays,
-            values,
-        )
+        return jax.tree.map(lambda array, rows: array.at[index].set(rows, **DROP), arrays, values)
 
     def put(number: Any, arrays: Pytree) -> Pytree:
         place = read(index, number)

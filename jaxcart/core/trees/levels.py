@@ -49,7 +49,7 @@ def side_of_level(held: AnyArray, spilled: Any, index: tuple, level: jax.Array) 
     return jnp.where(is_there, entry.astype(jnp.uint32), 0) >> _shift(level) & 3
 
 
-def sides_of_rule(held: np.ndarray, spilled: Any, n_levels: int) -> np.ndarray:
+def sides_of_rule(held: Any, spilled: Any, n_levels: int) -> np.ndarray:
     """The side of each level under one rule, on the host."""
     levels, words = np.arange(n_levels), held
     if spilled is not None:
@@ -71,7 +71,7 @@ def spill(
     return held, put_each(spilled, index, entries.ravel(), backend), n_used + counts.sum(dtype="i4")
 
 
-def own_words(spilled: np.ndarray, *held: np.ndarray) -> tuple[np.ndarray, ...]:
+def own_words(spilled: Any, *held: np.ndarray) -> tuple[np.ndarray, ...]:
     """Only the spilled words of some arrays of rules, and then what each of those holds."""
     start, count = np.concatenate([part.reshape(-1, 2) for part in held]).astype(np.int64).T
     first = np.cumsum(count) - count

@@ -51,12 +51,7 @@ def side(rules: Rules, index: tuple, read: Reader, spilled: Any = None) -> jax.A
 
 
 def fallback_side(
-    surrogates: Rules,
-    majority: AnyArray,
-    split: jax.Array,
-    read: Reader,
-    like: jax.Array,
-    spilled: Any = None,
+    surrogates: Rules, majority: Any, split: jax.Array, read: Reader, like: Any, spilled: Any
 ) -> jax.Array:
     """The side of the first surrogate that applies, or else the split's `majority` side."""
     n_surrogates = surrogates.score.shape[1]

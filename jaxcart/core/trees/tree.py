@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int8, Int32, Int64
 
-from jaxcart.core.arrays import AnyArray, namespace, pytree, static
+from jaxcart.core.arrays import AnyArray, namespace, pytree, static, take_rows
 from jaxcart.core.trees.levels import own_words
 from jaxcart.core.trees.rules import Rules
 
@@ -84,11 +84,10 @@ def subtree(trees: Trees, root: Any, numbers: AnyArray) -> Trees:
     )
 
 
-def unpadded(trees: Trees) -> Trees:
-    """Views of the real nodes and splits of a pool on the host."""
-    nodes = jax.tree.map(lambda field: field[: trees.n_nodes], trees.nodes)
-    splits = jax.tree.map(lambda field: field[: trees.n_splits], trees.splits)
-    return replace(trees, nodes=nodes, splits=splits)
+def unpadded(trees: Trees, size: Any = None) -> Trees:
+    """Views of a pool on the host, with room for so many splits; by default for its own."""
+    nodes = take_rows(trees.nodes, slice(trees.left_child(size := size or trees.n_splits)))
+    return replace(trees, nodes=nodes, splits=take_rows(trees.splits, slice(size)))
 
 
 def with_own_words(tree: Trees) -> Trees:
@@ -113,9 +112,9 @@ def join_trees(pools: Sequence[Trees], n_trees: int, max_splits: int) -> Trees:
     order = np.argsort(np.where(nodes.root < n_trees, nodes.depth, len(nodes.root)), kind="stable")
     owners = np.argsort(order).astype(np.int32)[splits.node]
     kept = np.argsort(owners)[:max_splits]
-    nodes = jax.tree.map(lambda field: field[order[: n_trees + 2 * len(kept)]], nodes)
+    nodes = take_rows(nodes, order[: n_trees + 2 * len(kept)])
     nodes.split[:], nodes.split[owners[kept]] = LEAF, np.arange(len(kept))
-    splits = jax.tree.map(lambda field: field[kept], replace(splits, node=owners))
+    splits = take_rows(replace(splits, node=owners), kept)
     return Trees(nodes, splits, np.array(len(kept), np.int32), n_trees, pools[0].uses_surrogates)
 
 
@@ -125,9 +124,7 @@ def importances(trees: Trees, n_features: int, counted: Any = True) -> Any:
     splits, xp = trees.splits, namespace(trees.splits.node)
     primary, surrogates = splits.primary, splits.surrogates
     features = xp.column_stack([primary.feature, surrogates.feature])
-    credit = xp.column_stack(
-        [xp.ones_like(primary.score), surrogates.adjusted * (surrogates.score > 0)]
-    )
+    credit = xp.column_stack([xp.ones_like(primary.score), surrogates.adjusted])
     gains = credit * xp.where(counted, primary.score, 0)[:, None]
     cells = trees.nodes.root[splits.node][:, None] * n_features + features
     size = {"minlength" if xp is np else "length": trees.n_roots * n_features}

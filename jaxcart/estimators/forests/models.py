@@ -4,9 +4,9 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -15,8 +15,9 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.predictions import Predictions
+from jaxcart.core.trees.growing.controls import SIZE_OPTIONS
 from jaxcart.data import Dataset
-from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_choice, check_number
+from jaxcart.estimators.base import Classifier, Regressor, check_choice, check_number
 from jaxcart.estimators.forests.bags import Bags, make_bags
 from jaxcart.estimators.forests.voting import (
     Forest,
@@ -24,7 +25,7 @@ from jaxcart.estimators.forests.voting import (
     out_of_bag_values,
     permutation_losses,
 )
-from jaxcart.estimators.trees.options import check_options
+from jaxcart.estimators.trees.base import TreeModel
 from jaxcart.progress import progress_bar
 from jaxcart.runtime.devices import resolve_device, spans_processes
 from jaxcart.runtime.processes import refuse_across_processes
@@ -34,36 +35,40 @@ from jaxcart.training.trees.plans import longest_sample, rows_to_train_on
 from jaxcart.training.trees.prepared import Prepared, prepare
 from jaxcart.training.trees.settings import group_candidates
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _SHARED_OPTIONS = frozenset(
-    {"n_estimators", "criterion", "max_features", "min_samples_split", "min_samples_leaf"}
-    | {"max_depth", "max_samples", "bootstrap"}
+    {"n_estimators", "criterion", "max_features", "max_samples", "bootstrap", *SIZE_OPTIONS}
 )
 
 # Beside the models, so that no pickle or saved file holds training rows.
 _training_data: weakref.WeakKeyDictionary[Forest, Dataset] = weakref.WeakKeyDictionary()
 
 
-class RandomForest(Estimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class ForestOptions:
+    """Those of both kinds of forest."""
+
+    n_estimators: int = 500
+    max_features: str | float | None = "sqrt"
+    min_samples_leaf: int = 1
+    max_depth: int | None = None
+    max_samples: float | None = None
+    bootstrap: bool = True
+    oob_score: bool = False
+    max_bins: int | str | None = 256
+    formula: str | None = None
+    categorical_features: Any = None
+    device: Any = None
+    random_state: Any = 0
+
+
+class RandomForest(ForestOptions, TreeModel):
     """What classification and regression forests share."""
 
-    _keep_narrow = True
-    _criteria: ClassVar[tuple[str, ...]]
     _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
-
-    n_estimators: int
-    max_bins: int | str | None
-    oob_score: bool
 
     forest_: Forest
     bags_: Bags
-    feature_importances_: np.ndarray
     fingerprint_: int
-
-    def _check_options(self) -> None:
-        self._check_values(vars(self))
 
     def _check_across_processes(self) -> None:
         super()._check_across_processes()
@@ -71,7 +76,7 @@ class RandomForest(Estimator):
             refuse_across_processes("oob_score=True", "Score the forest on held-out rows.")
 
     def _check_values(self, options: Options) -> None:
-        check_options(options, self._criteria)
+        super()._check_values(options)
         check_number("n_estimators", options["n_estimators"], 1, integer=True)
         for name in ("min_samples_split", "min_samples_leaf"):
             check_number(name, options[name], 1, integer=True)
@@ -109,21 +114,14 @@ class RandomForest(Estimator):
         table = prepare(data, self.max_bins, self.device, longest_sample(request.folds), pads=False)
         for members in group_candidates(request.candidates, ["n_estimators"]):
             members.sort(key=lambda number: settings[number]["n_estimators"])
-            options, sizes = (
-                settings[members[0]],
-                [int(settings[number]["n_estimators"]) for number in members],
-            )
+            options = settings[members[0]]
+            sizes = [int(settings[number]["n_estimators"]) for number in members]
             for fold, (train, test) in enumerate(request.folds):
                 bags = make_bags(rows_to_train_on(table, options, train), data.n_rows, options)
                 forest, _ = _grow(table, options, bags, sizes[-1], int)
                 scored = (test, train) if request.train_scores else (test,)
-                report(
-                    FoldResult(
-                        fold,
-                        members,
-                        *(_staged(forest, sizes, data.take(rows), device) for rows in scored),
-                    )
-                )
+                found = (_staged(forest, sizes, data.take(rows), device) for rows in scored)
+                report(FoldResult(fold, members, *found))
 
         def refit(candidate: Options) -> Any:
             model = self._with(**candidate)
@@ -165,17 +163,6 @@ class RandomForest(Estimator):
         means = np.mean(losses, 0) if losses else np.nan
         return pd.Series(means, list(self.schema_.names), name="importance")
 
-    def plot_importances(
-        self, ax: "Axes | None" = None, *, max_features: int | None = 20
-    ) -> "Axes":
-        """Draw the largest ``feature_importances_`` as bars, and return the axes."""
-        from jaxcart.display import plots
-
-        self._check_fitted()
-        return plots.plot_importances(
-            self.schema_.names, self.feature_importances_, ax, max_features
-        )
-
 
 def _grow(
     table: Prepared, options: Options, bags: Bags, n_trees: int, advance: Callable[[int], object]
@@ -195,12 +182,7 @@ def _require_rows_left_out(bags: Bags) -> None:
 
 def _fingerprint(data: Dataset) -> int:
     rows = slice(None, None, -(-data.n_rows // 256))
-    parts = [
-        data.n_rows,
-        data.X[rows],
-        data.y[rows],
-        *([] if data.weight is None else [data.weight[rows]]),
-    ]
+    parts = [data.n_rows, *(own[rows] for own in (data.X, data.y, data.weight) if own is not None)]
     values = np.concatenate([np.asarray(part, np.float64).ravel() for part in parts])
     return zlib.crc32(np.nan_to_num(values).tobytes())
 
@@ -216,23 +198,20 @@ def _score_out_of_bag(forest: Forest, bags: Bags, data: Dataset, device: Any) ->
         )
     truth, weight = np.asarray(data.y)[rows], None if data.weight is None else data.weight[rows]
     if data.classes is None:
-        score = r2_score(truth, values[rows, 0], sample_weight=weight) if len(rows) else np.nan
-        return {"oob_score_": float(score), "oob_prediction_": values[:, 0]}
-    score = (
-        accuracy_score(truth, likeliest(values[rows]), sample_weight=weight)
-        if len(rows)
-        else np.nan
-    )
-    return {"oob_score_": float(score), "oob_decision_function_": values}
+        metric, predicted, found = r2_score, values[:, 0], {"oob_prediction_": values[:, 0]}
+    else:
+        metric, predicted = accuracy_score, likeliest(values)
+        found = {"oob_decision_function_": values}
+    score = metric(truth, predicted[rows], sample_weight=weight) if len(rows) else np.nan
+    return {"oob_score_": float(score), **found}
 
 
 def _staged(forest: Forest, sizes: list[int], data: Dataset, device: Any) -> Predictions:
     """The predictions of the forest's first trees, for each of the ascending `sizes`."""
     total, means = np.zeros(1), []
     for start, stop in zip([0, *sizes], sizes, strict=False):
-        total = (
-            total + np.asarray(forest.total(data.X, device, start, stop)) if stop > start else total
-        )
+        if stop > start:
+            total = total + np.asarray(forest.total(data.X, device, start, stop))
         means.append(forest.mean(total, stop))
     values, truth = np.stack(means), np.asarray(data.y)
     weight = np.ones(data.n_rows) if data.weight is None else data.weight
@@ -241,6 +220,7 @@ def _staged(forest: Forest, sizes: list[int], data: Dataset, device: Any) -> Pre
     return Predictions(truth, weight, likeliest(values), values)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RandomForestClassifier(Classifier, RandomForest):
     """A forest of classification trees, whose probabilities are averaged.
 
@@ -284,42 +264,10 @@ class RandomForestClassifier(Classifier, RandomForest):
     _criteria = "gini", "entropy", "misclassification"
     _batch_options = _SHARED_OPTIONS | {"class_weight"}
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 500,
-        criterion: str = "gini",
-        max_features: str | float | None = "sqrt",
-        min_samples_split: int = 2,
-        min_samples_leaf: int = 1,
-        max_depth: int | None = None,
-        max_samples: float | None = None,
-        bootstrap: bool = True,
-        oob_score: bool = False,
-        class_weight: Any = None,
-        downsample: float | None = None,
-        max_bins: int | str | None = 256,
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_features = max_features
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.max_samples = max_samples
-        self.bootstrap = bootstrap
-        self.oob_score = oob_score
-        self.class_weight = class_weight
-        self.downsample = downsample
-        self.max_bins = max_bins
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
-        self.random_state = random_state
+    criterion: str = "gini"
+    min_samples_split: int = 2
+    class_weight: Any = None
+    downsample: float | None = None
 
     def predict(self, X: Any) -> AnyArray:
         """The likeliest class."""
@@ -333,6 +281,7 @@ class RandomForestClassifier(Classifier, RandomForest):
         return self._output(self._mean_values(matrix), matrix)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RandomForestRegressor(Regressor, RandomForest):
     """A forest of regression trees.
 
@@ -343,38 +292,8 @@ class RandomForestRegressor(Regressor, RandomForest):
 
     _criteria = ("squared_error",)
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 500,
-        criterion: str = "squared_error",
-        max_features: str | float | None = "sqrt",
-        min_samples_split: int = 6,
-        min_samples_leaf: int = 1,
-        max_depth: int | None = None,
-        max_samples: float | None = None,
-        bootstrap: bool = True,
-        oob_score: bool = False,
-        max_bins: int | str | None = 256,
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_features = max_features
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.max_samples = max_samples
-        self.bootstrap = bootstrap
-        self.oob_score = oob_score
-        self.max_bins = max_bins
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
-        self.random_state = random_state
+    criterion: str = "squared_error"
+    min_samples_split: int = 6
 
     def predict(self, X: Any) -> AnyArray:
         """The mean over the trees of the mean in each row's leaf."""

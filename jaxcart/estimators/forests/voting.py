@@ -93,6 +93,5 @@ def _for_each_tree(
             rows, X.take(rows, 0), lambda X: forest.total(X, device, number, number + 1), number
         )
 
-    return (
-        result for result in in_parallel(of_tree, range(len(forest.trees))) if result is not None
-    )
+    results = in_parallel(of_tree, range(len(forest.trees)))
+    return (result for result in results if result is not None)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,13 +12,14 @@ import pandas as pd
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.folds import Folds
+from jaxcart.core.trees.growing.controls import RULE_OPTIONS, SIZE_OPTIONS
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.tree import Trees
 from jaxcart.data import Dataset
 from jaxcart.display.dot import to_dot
 from jaxcart.display.tree_text import TreeSummary, TreeView
-from jaxcart.estimators.base import Classifier, Estimator, Regressor, check_number
-from jaxcart.estimators.trees.options import check_options
+from jaxcart.estimators.base import Classifier, Regressor, check_number
+from jaxcart.estimators.trees.base import TreeModel
 from jaxcart.runtime.devices import resolve_device
 from jaxcart.runtime.processes import refuse_across_processes
 from jaxcart.training.folds import resolve_folds
@@ -33,32 +35,38 @@ from jaxcart.training.trees.settings import wants_xval
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHARED_OPTIONS = frozenset(
-    {"criterion", "cp", "min_samples_split", "min_samples_leaf", "max_depth", "pruning"}
-    | {"max_surrogates", "use_surrogate", "surrogate_style", "max_competitors"}
-)
+_SHARED_OPTIONS = frozenset({"criterion", "cp", "pruning", *SIZE_OPTIONS, *RULE_OPTIONS})
 
 
-class CART(Estimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class CARTOptions:
+    """Those of both kinds of tree."""
+
+    cp: float | None = 0.01
+    min_samples_split: int | None = None
+    min_samples_leaf: int | None = None
+    max_depth: int | None = 30
+    max_surrogates: int = 5
+    use_surrogate: int = 2
+    surrogate_style: int = 0
+    max_competitors: int = 4
+    xval: Any = 0
+    pruning: str = "rpart"
+    max_bins: int | str | None = "auto"
+    formula: str | None = None
+    categorical_features: Any = None
+    device: Any = None
+    random_state: Any = 0
+
+
+class CART(CARTOptions, TreeModel):
     """What classification and regression trees share."""
 
-    _keep_narrow = True
-    _criteria: ClassVar[tuple[str, ...]]
     _batch_options: ClassVar[frozenset[str]] = _SHARED_OPTIONS
-
-    cp: float | None
-    max_bins: int | str | None
-    use_surrogate: int
-    xval: Any
-    random_state: Any
 
     tree_: Trees
     complexity_: np.ndarray
     cp_table_: pd.DataFrame
-    feature_importances_: np.ndarray
-
-    def _check_options(self) -> None:
-        check_options(vars(self), self._criteria)
 
     def _check_across_processes(self) -> None:
         super()._check_across_processes()
@@ -96,7 +104,7 @@ class CART(Estimator):
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Options], Self]:
         for candidate in request.candidates:
-            check_options(candidate, self._criteria)
+            self._check_values(candidate)
         table = self._prepare(data, {**vars(self), **request.candidates[0]}, request.folds)
         from_batch = fit_grid(table, vars(self), request, report)
 
@@ -212,15 +220,6 @@ class CART(Estimator):
         chosen = {rule: choose_cp(table, rule) for rule in ("min", "one_se") if "xerror" in table}
         return plots.plot_cp(table, chosen, ax)
 
-    def plot_importances(
-        self, ax: "Axes | None" = None, *, max_features: int | None = 20
-    ) -> "Axes":
-        """Draw the largest ``feature_importances_`` as bars, and return the axes."""
-        from jaxcart.display import plots
-
-        names = [column.name for column in self._view().columns]
-        return plots.plot_importances(names, self.feature_importances_, ax, max_features)
-
 
 def _check_limits(**limits: int | None) -> None:
     least = {"max_depth": 0, "max_levels": 2, "digits": 1}
@@ -228,6 +227,7 @@ def _check_limits(**limits: int | None) -> None:
         check_number(name, limit, least[name], integer=True, also=[None])
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CARTClassifier(Classifier, CART):
     """A classification tree that gives rpart's answers.
 
@@ -294,50 +294,11 @@ class CARTClassifier(Classifier, CART):
     _criteria = "gini", "entropy", "misclassification"
     _batch_options = _SHARED_OPTIONS | {"priors", "loss_matrix", "class_weight"}
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        cp: float | None = 0.01,
-        min_samples_split: int | None = None,
-        min_samples_leaf: int | None = None,
-        max_depth: int | None = 30,
-        max_surrogates: int = 5,
-        use_surrogate: int = 2,
-        surrogate_style: int = 0,
-        max_competitors: int = 4,
-        priors: Any = None,
-        loss_matrix: Any = None,
-        class_weight: Any = None,
-        downsample: float | None = None,
-        xval: Any = 0,
-        pruning: str = "rpart",
-        max_bins: int | str | None = "auto",
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.criterion = criterion
-        self.cp = cp
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.max_surrogates = max_surrogates
-        self.use_surrogate = use_surrogate
-        self.surrogate_style = surrogate_style
-        self.max_competitors = max_competitors
-        self.priors = priors
-        self.loss_matrix = loss_matrix
-        self.class_weight = class_weight
-        self.downsample = downsample
-        self.xval = xval
-        self.pruning = pruning
-        self.max_bins = max_bins
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
-        self.random_state = random_state
+    criterion: str = "gini"
+    priors: Any = None
+    loss_matrix: Any = None
+    class_weight: Any = None
+    downsample: float | None = None
 
     def predict(self, X: Any) -> AnyArray:
         """The class of least expected loss: under a ``loss_matrix``, not always the likeliest."""
@@ -350,6 +311,7 @@ class CARTClassifier(Classifier, CART):
         return self._output(self._nodes(matrix, self.tree_.nodes.value), matrix)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CARTRegressor(Regressor, CART):
     """A regression tree that gives rpart's answers (its method ``"anova"``).
 
@@ -359,42 +321,7 @@ class CARTRegressor(Regressor, CART):
 
     _criteria = ("squared_error",)
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "squared_error",
-        cp: float | None = 0.01,
-        min_samples_split: int | None = None,
-        min_samples_leaf: int | None = None,
-        max_depth: int | None = 30,
-        max_surrogates: int = 5,
-        use_surrogate: int = 2,
-        surrogate_style: int = 0,
-        max_competitors: int = 4,
-        xval: Any = 0,
-        pruning: str = "rpart",
-        max_bins: int | str | None = "auto",
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.criterion = criterion
-        self.cp = cp
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.max_surrogates = max_surrogates
-        self.use_surrogate = use_surrogate
-        self.surrogate_style = surrogate_style
-        self.max_competitors = max_competitors
-        self.xval = xval
-        self.pruning = pruning
-        self.max_bins = max_bins
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
-        self.random_state = random_state
+    criterion: str = "squared_error"
 
     def predict(self, X: Any) -> AnyArray:
         """The weighted mean of the training rows at each row's node."""

@@ -86,9 +86,8 @@ class Batch:
 
     def fetch(self, arrays: Any) -> Any:
         """With one wait for the device."""
-        arrays, is_complete, sizes = jax.device_get(
-            (arrays, self.grown.is_complete, self.grown.sizes)
-        )
+        grown = self.grown
+        arrays, is_complete, sizes = jax.device_get((arrays, grown.is_complete, grown.sizes))
         if not sizes[self.numbers >= 0].all():
             raise ValueError(
                 "There are no rows to train on: each has weight 0, or only missing values. "
@@ -111,8 +110,8 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
     table, run = plan.table, plan.table.run
     if run.effort == "tiny" and plan.n_trees > _MOST_UNOPTIMISED_TREES:
         run = replace(run, effort="small")
-    n_columns, memory = len(table.binned.layout.widths), memory_of(run.device, table.shards)
-    n_entries = max(table.length, padded_length(plan.longest_sample, n_columns))
+    memory = memory_of(run.device, table.shards)
+    n_entries = max(table.length, padded_length(plan.longest_sample, table.n_columns))
     size = _batch_size(plan, n_entries, memory)
     numbers = pad_rows(np.arange(plan.n_trees), -(-plan.n_trees // size) * size, -1)
     most_splits = int(min(memory / _POOL_COPIES / plan.split_bytes, 2**29))
@@ -126,9 +125,8 @@ def grow_all(plan: Plan, use: Callable[[Batch], Result]) -> Iterator[Result]:
         inputs = table.binned, table.stats, samples, plan.criterion, plan.controls.of(numbers)
         while True:
             capacity = _capacity(plan, size, max_splits)
-            batch = Batch(
-                numbers, run.natively(grow_trees, *inputs, capacity=capacity, **static), run
-            )
+            grown = run.natively(grow_trees, *inputs, capacity=capacity, **static)
+            batch = Batch(numbers, grown, run)
             try:
                 if run.backend.is_host:  # It has no wait to save.
                     batch.fetch(None)
@@ -151,7 +149,7 @@ def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
     """On a CPU, large trees get a thread each. Small ones always come in batches of one size, so
     that a fit and a search compile the same program."""
     if plan.table.run.backend.is_host:
-        entries = min(_CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS // len(plan.table.binned.layout.widths))
+        entries = min(_CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS // plan.table.n_columns)
         return max(1, min(entries // n_entries, _CPU_BATCH_TREES))
     entry_bytes = 32 + plan.split_bytes * plan.expected_splits / n_entries
     most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
@@ -190,9 +188,7 @@ def _place(table: Placed, samples: Samples) -> Samples:
         return samples
     lists, blocks = samples.apart(), []
     longest = max(np.histogram(rows, shards.bounds)[0].max() for rows in lists)
-    n_entries = padded_length(
-        int(max(longest, shards.sizes.max())), len(table.binned.layout.widths)
-    )
+    n_entries = padded_length(int(max(longest, shards.sizes.max())), table.n_columns)
     for device, span in shards.own():
         own = [rows[(span.start <= rows) & (rows < span.stop)] - span.start for rows in lists]
         blocks.append(jax.device_put(Lists.stack(own, len(own), n_entries), device))

@@ -130,10 +130,9 @@ class Binner:
 
     def _assign_shards(self, shards: Shards, *how: Any) -> tuple[Codes, Extremes]:
         length, parts = padded_length(int(shards.sizes.max()), len(self.columns)), []
+        X, run = self.raw.X, self.raw.run
         for device, rows in shards.own():
-            raw = RawRows(
-                shards.values(self.raw.X, rows), length, replace(self.raw.run, device=device)
-            )
+            raw = RawRows(shards.values(X, rows), length, replace(run, device=device))
             parts.append(_assign(raw, None if self.usable is None else self.usable[rows], *how))
         seen = functools.reduce(Extremes.merge, (extremes for _, extremes in parts))
         everywhere = functools.reduce(Extremes.merge, shards.from_each_process(seen))

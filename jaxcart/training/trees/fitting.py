@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcart.core.arrays import bucket, namespace
 from jaxcart.core.folds import Folds
+from jaxcart.core.trees.growing.controls import SIZE_OPTIONS, as_limit
 from jaxcart.core.trees.pruning import complexities, survives
 from jaxcart.core.trees.tree import Trees, as_shares, importances, subtree, unpadded, with_own_words
 from jaxcart.training.request import FoldResult, Options, Request
@@ -20,7 +21,6 @@ from jaxcart.training.trees.settings import Limits, group_candidates, size_limit
 
 Attributes = dict[str, Any]
 
-_LIMITS = "cp", "max_depth", "min_samples_split", "min_samples_leaf"
 _USUAL_SPLITS = 2048  # An accelerator sends so many of a tree before their number is known.
 _MOST_PREDICTED = 2**23  # At once, on the host.
 
@@ -60,10 +60,8 @@ def fetch_final(plan: CartPlan, batch: Batch, by_split: Any, also: Any = None) -
     """The tree on all rows with its parts of some arrays `by_split`, if the batch has it."""
     if plan.n_folds not in batch.numbers:
         return None, batch.fetch(also)
-    root, size = (
-        np.int32(plan.n_folds - batch.numbers[0]),
-        None if batch.run.backend.is_host else _USUAL_SPLITS,
-    )
+    root = np.int32(plan.n_folds - batch.numbers[0])
+    size = None if batch.run.backend.is_host else _USUAL_SPLITS
     while True:
         found = batch.run.anywhere(_one_tree, batch.trees, root, by_split, size=size)
         (tree, own, count), also = batch.fetch((found, also))
@@ -82,9 +80,7 @@ def _one_tree(trees: Trees, root: Any, by_split: Any, size: int | None) -> tuple
 
 def _complexities(plan: CartPlan, batch: Batch, shapes: Iterable[Limits]) -> list[Any]:
     exact = plan.options["pruning"] != "rpart"
-    limits = (
-        (np.array(own.max_depth, np.int32), np.array(own.min_split, np.int32)) for own in shapes
-    )
+    limits = (map(as_limit, (own.max_depth, own.min_split)) for own in shapes)
     return [batch.run(complexities, batch.trees, *own, exact=exact) for own in limits]
 
 
@@ -95,7 +91,7 @@ def fit_grid(
     its tree was in the batch."""
     settings = [{**options, **candidate} for candidate in request.candidates]
     limits, min_leaves = zip(*map(size_limits, settings), strict=True)
-    groups = group_candidates(request.candidates, _LIMITS, min_leaves)
+    groups = group_candidates(request.candidates, ("cp", *SIZE_OPTIONS), min_leaves)
     has_final = request.refit and len(groups) == 1 and not wants_xval(settings[0]["xval"])
     final = None
     for members in groups:
@@ -158,10 +154,9 @@ class SharedTrees:
         pool, proba = routed[-1].pool, self.request.proba
         size = max(1, _MOST_PREDICTED // (routed[-1].size * pool.nodes.value.shape[1]))
         for complexity, by_member in zip(by_split, self.by_shape.values(), strict=True):
+            complexity = complexity[: pool.n_splits]
             members, cps = list(by_member), np.array([*by_member.values()])
             for some in (slice(start, start + size) for start in range(0, len(cps), size)):
-                found = (
-                    own.predict(complexity[: pool.n_splits], cps[some], proba) for own in routed
-                )
+                found = (own.predict(complexity, cps[some], proba) for own in routed)
                 for fold, *sides in zip(folds.tolist(), *found, strict=True):
                     yield FoldResult(fold, members[some], *sides)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxcart.core.trees.criteria.classification import make_classification
 from jaxcart.core.trees.criteria.regression import Regression
 from jaxcart.core.trees.forest import Grove, bootstrap, tree_by_tree
-from jaxcart.core.trees.growing.controls import make_controls
+from jaxcart.core.trees.growing.controls import SIZE_OPTIONS, make_controls
 from jaxcart.core.trees.growing.samples import Lists
 from jaxcart.core.trees.levels import own_words
 from jaxcart.core.trees.tree import as_shares, unpadded
@@ -53,9 +53,7 @@ class ForestPlan(Plan):
     def __post_init__(self) -> None:
         data, options, bags = self.table.data, self.options, self.bags
         n_features, self.longest_sample = len(data.schema.columns), bags.size
-        limits = {
-            name: options[name] for name in ("min_samples_split", "min_samples_leaf", "max_depth")
-        }
+        limits = {name: options[name] for name in SIZE_OPTIONS}
         draws = count_draws(options["max_features"], n_features)
         controls = make_controls(self.n_trees, n_features, self.table.stats, draws=draws, **limits)
         no = np.zeros(self.n_trees, bool)
@@ -86,9 +84,7 @@ class ForestPlan(Plan):
     def samples(self, numbers: np.ndarray, n_entries: int) -> Lists:
         bags, run = self.bags, self.table.run
         if run.backend.is_host or not bags.with_replacement:
-            return Lists.stack(
-                list(map(bags.inside, numbers[numbers >= 0])), len(numbers), n_entries
-            )
+            return Lists.stack([*map(bags.inside, numbers[numbers >= 0])], len(numbers), n_entries)
         rows = None if bags.rows is None else padded(bags.rows, n_entries, run)
         lists = run.anywhere(_draw, bags.seeds(numbers), bags.n_rows, rows, n_entries=n_entries)
         return Lists(lists, np.where(numbers >= 0, bags.size, 0).astype(np.int32))
@@ -122,9 +118,7 @@ def grow_forest(plan: ForestPlan, advance: Callable[[int], object]) -> tuple[Any
 def _compact(batch: Batch) -> tuple[Any, int]:
     count, trees = int((batch.numbers >= 0).sum()), batch.trees
     if batch.run.backend.is_host:
-        pool = batch.fetch(trees)
-        splits = jax.tree.map(lambda field: field[: max(pool.n_splits, 1)], pool.splits)
-        return tree_by_tree(replace(unpadded(pool), splits=splits)), count
+        return tree_by_tree(unpadded(batch.fetch(trees))), count
     compacted, step = batch.run(tree_by_tree, trees), -(-len(trees.splits.node) // _DOWNLOAD_SIZES)
     n_splits = int(-(-batch.fetch(trees.n_splits) // step) * step)
     return batch.fetch(batch.run(_first_nodes, *compacted, n_splits=n_splits)), count

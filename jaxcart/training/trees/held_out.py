@@ -31,8 +31,7 @@ def _route(
     size = min(raw.most_rows, bucket(lists.rows.size, 2048))
     size = min(raw.size, bucket(table.length // 8, 2048)) if run.backend.is_host else size
     for rows, roots in zip(*run.anywhere(_in_pieces, lists, size=size), strict=True):
-        places = table.order.places(rows).astype(np.int32) if table.order else rows
-        inputs = batch.trees, raw.take(rows, size), roots, stats, places
+        inputs = batch.trees, raw.take(rows, size), roots, stats, table.places(rows)
         yield run.natively(route_and_sum, *inputs, backend=run.backend)
 
 
@@ -56,22 +55,14 @@ def device_scorer(
     def of_cps(complexity: jax.Array, cps: np.ndarray) -> jax.Array:
         at_once = min(bucket(_MOST_SCORED // each + 1, 2) // 2, bucket(len(cps), 1, 8))
         cps = pad_rows(cps, -(-len(cps) // at_once) * at_once)
-        inputs = batch.trees, complexity, cps, ends, lists, y, weight
+        inputs = batch.trees, complexity, cps, (ends, lists, y, weight)
         return batch.run(_score, *inputs, score=score, at_once=at_once)
 
     return of_cps
 
 
-def _score(
-    trees: Trees,
-    complexity: Any,
-    cps: Any,
-    ends: Any,
-    lists: Lists,
-    y: Any,
-    weight: Any,
-    **how: Any,
-) -> jax.Array:
+def _score(trees: Trees, complexity: Any, cps: Any, routed: Any, **how: Any) -> jax.Array:
+    ends, lists, y, weight = routed
     ends = jnp.concatenate(ends)[: lists.rows.size].reshape(lists.shape)
     weight = jnp.where(lists.is_listed, 1.0 if weight is None else weight[lists.rows], 0)
     return score_prunings(trees, complexity, cps, (ends, y[lists.rows], weight), **how)
@@ -86,15 +77,12 @@ class RowEnds:
 
     @staticmethod
     def route(table: Prepared, batch: Batch, lists: Lists) -> "RowEnds":
-        ends = np.concatenate(
-            [batch.fetch(nodes) for nodes, _ in _route(table, batch, lists, None)]
-        )
+        parts = [batch.fetch(nodes) for nodes, _ in _route(table, batch, lists, None)]
+        ends = np.concatenate(parts)[: lists.rows.size].reshape(lists.shape)
         y, weight = np.asarray(table.data.y), table.data.weight
         by_root = [
             (y[rows], np.ones(len(rows)) if weight is None else weight[rows], own[: len(rows)])
-            for rows, own in zip(
-                lists.apart(), ends[: lists.rows.size].reshape(lists.shape), strict=True
-            )
+            for rows, own in zip(lists.apart(), ends, strict=True)
         ]
         return RowEnds(batch.pool, by_root)
 
@@ -109,7 +97,7 @@ class RowEnds:
         """For each root, [cps, rows] predictions."""
         cut = cut_back(self.pool, complexity, cps)
         for truth, weight, ends in self.by_root:
-            yield predictions_at(self.pool.nodes, cut[:, ends], truth, weight, proba=proba)
+            yield predictions_at(self.pool.nodes, cut[:, ends], truth, weight, proba)
 
 
 @dataclass(frozen=True)
@@ -142,11 +130,9 @@ class NodeSums:
         """Of the rows that ended at each node or below it."""
         pool, sums = self.pool, tuple(channel.copy() for channel in self.sums)
         for splits in reversed(levels(pool)):
-            children = slice(pool.left_child(splits[0]), pool.left_child(splits[-1] + 1))
+            parents, left = pool.splits.node[splits], pool.left_child(splits)
             for channel in sums:
-                channel[pool.splits.node[splits]] += (
-                    channel[children][::2] + channel[children][1::2]
-                )
+                channel[parents] += channel[left] + channel[left + 1]
         return self.encoding.of_nodes(sums)
 
     def predict(
@@ -165,9 +151,7 @@ class NodeSums:
             ends, truth, weight, variance = map(np.append, at_leaves, at_splits)
             stays = np.arange(len(ends)) >= len(at_leaves[0])
             counts = survives(above[ends], cps) & (survives(own[ends], cps) == stays)
-            yield predictions_at(
-                nodes, ends, truth, counts * weight, proba=proba, variance=variance
-            )
+            yield predictions_at(nodes, ends, truth, counts * weight, proba, variance)
 
     def _entries(self, stats: Stats, is_wanted: np.ndarray) -> tuple[np.ndarray, ...]:
         """The node, truth, weight and variance of each class with weight at these nodes."""

@@ -27,7 +27,7 @@ from jaxcart.training.trees.settings import Limits
 _LEAST_ROWS = 2**21
 _LEAST_FOLDS = 3
 _PILOT_ROWS = 2**17
-_PILOT_LIMITS = Limits(cp=-np.inf, max_depth=10, min_split=20)  # Node numbers fit in 16 bits.
+_PILOT = Limits(cp=-np.inf, max_depth=10, min_split=20)  # Node numbers fit in 16 bits.
 
 
 def sorted_for_folds(table: Prepared, options: Mapping[str, Any], folds: Folds | None) -> Prepared:
@@ -49,8 +49,6 @@ def sorted_for_folds(table: Prepared, options: Mapping[str, Any], folds: Folds |
 def _pilot_leaves(table: Prepared, options: Mapping[str, Any]) -> np.ndarray:
     in_sample = np.zeros(table.data.n_rows, bool)
     in_sample[sample_rows(len(in_sample), usable_rows(table, options), _PILOT_ROWS)] = True
-    plan = CartPlan(
-        replace(table, usable=in_sample), {**options, "downsample": None}, _PILOT_LIMITS
-    )
+    plan = CartPlan(replace(table, usable=in_sample), {**options, "downsample": None}, _PILOT)
     ((tree, _),) = grow_all(plan, lambda batch: fetch_final(plan, batch, [])[0])
     return np.asarray(final_nodes(with_own_words(tree), table.raw.X, table.run.device))

@@ -14,31 +14,27 @@ from jaxcart.core.folds import Folds
 from jaxcart.core.trees.criteria.classification import make_classification
 from jaxcart.core.trees.criteria.regression import Regression
 from jaxcart.core.trees.criteria.sums import Sums
-from jaxcart.core.trees.growing.controls import make_controls
+from jaxcart.core.trees.growing.controls import RULE_OPTIONS, make_controls
 from jaxcart.core.trees.growing.samples import Lists, Members, Samples
 from jaxcart.runtime.transfers import padded
 from jaxcart.training.sampling import class_multipliers, training_rows
 from jaxcart.training.trees.batches import Plan
 from jaxcart.training.trees.prepared import Prepared
-from jaxcart.training.trees.settings import (
-    RULE_OPTIONS,
-    Limits,
-    read_loss_matrix,
-    read_priors,
-    size_limits,
-)
+from jaxcart.training.trees.settings import Limits, read_loss_matrix, read_priors, size_limits
 
 
 def usable_rows(table: Prepared, options: Mapping[str, Any]) -> np.ndarray | None:
     """Whether each row counts; None if all do. A class of weight 0 is as absent as a row is."""
-    data, usable = table.data, table.usable
-    if data.classes is not None:
-        weights = class_multipliers(
-            options["class_weight"], data.classes, np.ones(len(data.classes))
-        )
-        if not weights.all():
-            usable = (weights > 0)[np.asarray(data.y)] & (True if usable is None else usable)
-    return usable
+    usable, weights = table.usable, _class_weights(table, options)
+    if weights is None or weights.all():
+        return usable
+    return (weights > 0)[np.asarray(table.data.y)] & (True if usable is None else usable)
+
+
+def _class_weights(table: Prepared, options: Mapping[str, Any]) -> Any:
+    if (classes := table.data.classes) is not None:
+        return class_multipliers(options["class_weight"], classes, np.ones(len(classes)))
+    return None
 
 
 def rows_to_train_on(
@@ -95,12 +91,11 @@ class CartPlan(Plan):
         self.criterion = Regression(table.stats.encoding)
         if classes is not None:
             weight = options["class_weight"]
-            multipliers = class_multipliers(weight, classes, np.ones(len(classes)))
             self.criterion = make_classification(
                 len(classes),
                 options["criterion"],
                 prunes_impurity=options["pruning"] == "impurity",
-                class_weight=weight if isinstance(weight, str) else multipliers,
+                class_weight=weight if isinstance(weight, str) else _class_weights(table, options),
                 priors=read_priors(options["priors"], classes),
                 loss=read_loss_matrix(options["loss_matrix"], classes),
             )
@@ -112,9 +107,8 @@ class CartPlan(Plan):
         table, folds = self.table, self.folds
         if self.options.get("downsample") is None and not (folds and folds.pairs):
             return table.run.anywhere(_members, self._assignment, self._usable, numbers)
-        own = (
-            folds.train(n) if folds and n < self.n_folds else None for n in numbers[numbers >= 0]
-        )
+        real = numbers[numbers >= 0]
+        own = (folds.train(number) if folds and number < self.n_folds else None for number in real)
         lists = [rows_to_train_on(table, self.options, rows) for rows in own]
         return Lists.stack(lists, len(numbers), n_entries)
 
@@ -143,13 +137,9 @@ class CartPlan(Plan):
         return jax.device_put(flags, table.run.device)
 
     def _sum_training_rows(self) -> Sums:
-        stats, rows = (
-            jax.device_get(self.table.all_stats),
-            rows_to_train_on(self.table, self.options, None),
-        )
-        label, limbs = stats.at(
-            self.table.order.places(rows) if self.table.order else rows, 0, np.take
-        )
+        table, rows = self.table, rows_to_train_on(self.table, self.options, None)
+        stats = jax.device_get(table.all_stats)
+        label, limbs = stats.at(table.places(rows), 0, np.take)
         sums = stats.zeros(stats.encoding.n_classes, make=np.zeros)
         for total, addends in zip(sums, (np.int32(1), *limbs), strict=True):
             np.add.at(total, np.zeros_like(rows) if label is None else label, addends)

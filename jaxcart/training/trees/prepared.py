@@ -36,6 +36,13 @@ class Placed:
     shards: Shards | None = None
     order: RowOrder | None = None  # Of the rows of the bins and of all statistics.
 
+    @property
+    def n_columns(self) -> int:
+        return len(self.binned.layout.widths)
+
+    def places(self, rows: Any) -> Any:
+        return self.order.places(rows).astype(np.int32) if self.order else rows
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared(Placed):
@@ -66,7 +73,7 @@ def prepare(
     n_classes = None if data.classes is None else len(data.classes)
     binner = Binner(raw, data.schema.columns, max_bins, n_classes or 1, usable, shards)
     encoder = TargetEncoder(data.y, weight, usable, n_classes, run)
-    edges, summary = jax.device_get((binner.sample_edges(), encoder.summary))
+    edges, summary = jax.device_get((binner.sample_edges(), encoder.summary()))
     encoding = encoder.encoding(summary, max(length, longest_sample))
 
     def check(layout: Layout) -> None:

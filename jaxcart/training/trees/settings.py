@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxcart.core.trees.growing.controls import as_limit, least_sizes
 
-RULE_OPTIONS = "max_surrogates", "use_surrogate", "surrogate_style", "max_competitors"
-
 
 @dataclass(frozen=True)
 class Limits:

@@ -1,5 +1,6 @@
 """A target and its weights as integers on the device, in as few limbs as their ranges allow."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -22,24 +23,25 @@ _SCALE_SAMPLE = 2**10
 _MAGNITUDE_LIMITS = {"sample_weight": 1e30, "y": 1e90}
 
 
+@dataclass(frozen=True)
 class TargetEncoder:
-    """An accelerator may still be working on `summary`, which `encoding` needs on the host."""
+    y: AnyArray
+    weight: Any
+    usable: Any
+    n_classes: int | None
+    run: Runner
 
-    def __init__(
-        self, y: AnyArray, weight: Any, usable: Any, n_classes: int | None, run: Runner
-    ) -> None:
-        self.y, self.weight, self.usable, self.n_classes, self.run = (
-            y,
-            weight,
-            usable,
-            n_classes,
-            run,
-        )
-        self.sample, self.summary = sample_rows(len(y), usable, _SCALE_SAMPLE), None
-        if n_classes is None and on_accelerator(y):
-            self.summary = run(_summarize, y, self.sample, usable)
-        elif n_classes is None:
-            self.summary = _summarize(np.asarray(y), self.sample, usable)
+    @property
+    def sample(self) -> np.ndarray:
+        return sample_rows(len(self.y), self.usable, _SCALE_SAMPLE)
+
+    def summary(self) -> Any:
+        """What `encoding` needs on the host. An accelerator may still be finding it."""
+        if self.n_classes is not None:
+            return None
+        if on_accelerator(self.y):
+            return self.run(_summarize, self.y, self.sample, self.usable)
+        return _summarize(np.asarray(self.y), self.sample, self.usable)
 
     def encoding(self, summary: Any, max_rows: int) -> Encoding:
         weight, weights, targets, median = self.weight, None, None, 0.0
@@ -52,14 +54,7 @@ class TargetEncoder:
             if largest and (sample == median).mean() > 0.9:  # Too few say what else is typical.
                 sample = np.asarray(self.y)[... if self.usable is None else self.usable]
             targets = _range("y", abs(sample - median), largest)
-        return choose_encoding(
-            weight=weights,
-            target=targets,
-            median=median,
-            n_classes=self.n_classes or 1,
-            max_rows=max_rows,
-            backend=self.run.backend,
-        )
+        return choose_encoding(weights, targets, median, self.n_classes, max_rows, self.run.backend)
 
     def encode(self, encoding: Encoding, length: int) -> RowStats:
         def place(arrays: Any) -> Any:

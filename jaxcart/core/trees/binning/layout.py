@@ -139,7 +139,5 @@ def _code_bits(n_codes: int) -> int:
 
 def _padded_bins(bins: int, is_factor: bool) -> int:
     if is_factor:
-        return (
-            max(bins, 2) if bins <= 16 else -(-bins // 16) * 16 if bins <= 64 else bucket(bins, 128)
-        )
+        return max(bins, 2) if bins <= 16 else bucket(bins, 128) if bins > 64 else bins + -bins % 16
     return next((size for size in (16, 256) if bins <= size), bucket(bins, 1024))

@@ -48,12 +48,8 @@ class Classification(Criterion):
         )
 
     def of(self, trees: AnyArray) -> "Classification":
-        return replace(
-            self,
-            class_weight=self.class_weight[:, trees],
-            risk_weight=self.risk_weight[:, trees],
-            split_weight=self.split_weight[:, trees],
-        )
+        by_tree = "class_weight", "risk_weight", "split_weight"
+        return replace(self, **{name: getattr(self, name)[:, trees] for name in by_tree})
 
     def weights(self, stats: Stats) -> Any:
         return _scaled(stats, self.class_weight)

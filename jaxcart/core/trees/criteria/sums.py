@@ -130,11 +130,10 @@ class Range:
 
 
 def choose_encoding(
-    *,
     weight: Range | None,
     target: Range | None,
     median: Any,
-    n_classes: int,
+    n_classes: Any,
     max_rows: int,
     backend: Backend,
 ) -> Encoding:
@@ -165,7 +164,9 @@ def choose_encoding(
 
     weights, targets, squares = map(units_of, ranges, _TRACED_LIMBS)
     limbs = len(weights), len(targets), len(squares)
-    return Encoding(xp.array(centre), xp.array([*weights, *targets, *squares]), limbs, n_classes)
+    return Encoding(
+        xp.array(centre), xp.array([*weights, *targets, *squares]), limbs, n_classes or 1
+    )
 
 
 def _exponent(value: Any) -> Any:
@@ -186,9 +187,8 @@ def encode_target(
     if weight is not None:
         scale = quantities[0] = xp.where(weight > 0, xp.maximum(weight, encoding.resolution(0)), 0)
     if encoding.limbs[1]:
-        centred = (
-            y - encoding.centre if weight is None else xp.where(weight > 0, y - encoding.centre, 0)
-        )
+        counted = y if weight is None else xp.where(weight > 0, y, encoding.centre)
+        centred = counted - encoding.centre
         quantities |= {1: scale * centred, 2: scale * centred**2}
     limbs = sum((encoding.encode(*item) for item in quantities.items()), ())
     label_type = np.uint8 if encoding.n_classes <= 256 else np.int32

@@ -10,6 +10,8 @@ from jaxcart.core.arrays import AnyArray, namespace, pytree, static
 from jaxcart.core.trees.criteria.sums import RowStats, Sums
 
 NO_LIMIT = 2**29
+SIZE_OPTIONS = "min_samples_split", "min_samples_leaf", "max_depth"
+RULE_OPTIONS = "max_surrogates", "use_surrogate", "surrogate_style", "max_competitors"
 
 
 @pytree

@@ -45,13 +45,13 @@ class Divider:
         start, waiting = (spans.start + half) % (2 * half), spans.start % half + 2 * half
         left, right, unrouted = (Spans(at, nothing) for at in (start, start + spans.size, waiting))
         empty = Division(listed, left, right, unrouted)
-        return self._extend(
-            empty, spans, side_of, keep_unrouted=self.source.binned.layout.has_missing
-        )
+        has_missing = self.source.binned.layout.has_missing
+        return self._extend(empty, spans, side_of, keep_unrouted=has_missing)
 
     def by_fallback(self, division: Division, surrogates: Rules, majority: jax.Array) -> Division:
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:
-            return fallback_side(surrogates, majority, slot, self._reader(surrogates, rows), rows)
+            read = self._reader(surrogates, rows)
+            return fallback_side(surrogates, majority, slot, read, rows, None)
 
         whole = self._extend(division, division.unrouted, side_of, keep_unrouted=False)
         left, right = division.left, division.right

@@ -1,13 +1,14 @@
 """The one driver. A tree, the trees of all folds and a forest differ only in what it is given."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int32
 
-from jaxcart.core.arrays import pytree, require_x64
+from jaxcart.core.arrays import AnyArray, pytree, require_x64
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.backends import empty_store
 from jaxcart.core.trees.binning.codes import Binned
@@ -37,7 +38,7 @@ class Capacity:
 class Grown:
     trees: Trees
     is_complete: Bool[Array, ""]  # Otherwise the capacity ran out.
-    sizes: Int32[Array, " trees"]  # Of the samples.
+    sizes: Int32[AnyArray, " trees"]  # Of the samples.
     leaves: Int32[Array, "trees rows"] | None  # A row that is not in a sample stays at its root.
 
 
@@ -71,7 +72,7 @@ def grow_trees(
     leaves = jnp.broadcast_to(roots.node[:, None], (n_trees, len(binned.words)))
     start = Growth(
         Pool.planted(grower.describe(roots), controls, source, capacity.splits, capacity.spilled),
-        Queue.empty(roots, n_trees + capacity.splits, backend).push(roots, is_open),
+        Queue.empty(roots, n_trees + capacity.splits, schedule).push(roots, is_open),
         empty_store(source, finds_surrogates=controls.max_surrogates > 0),
         listed,
         leaves if with_leaves else None,
@@ -85,17 +86,13 @@ def _run(grower: Grower, schedules: list[Schedule], start: Growth) -> Growth:
     """Take steps until no node waits, each of the width that suits those that do."""
 
     def goes_on(state: Growth) -> jax.Array:
-        return state.pool.has_all & (state.queue.n_nodes > 0)
+        return state.pool.has_all & (state.queue.head < state.queue.tail)
 
     def take_steps(state: Growth, is_wide: bool) -> Growth:
         def suits(state: Growth) -> jax.Array:
-            queue = state.queue
-            return goes_on(state) & (
-                schedules[-1].is_filled_by(queue.n_nodes, queue.rows) == is_wide
-            )
+            return goes_on(state) & ((state.queue.load >= schedules[-1].least_load) == is_wide)
 
-        schedule = schedules[is_wide]
-        step = replace(grower, source=replace(grower.source, schedule=schedule)).step
+        step = replace(grower, source=replace(grower.source, schedule=schedules[is_wide])).step
         with jax.named_scope("wide" if is_wide else "narrow"):
             return lax.while_loop(suits if len(schedules) > 1 else goes_on, step, state)
 
@@ -108,11 +105,8 @@ def _price(
     criterion: Criterion, controls: Controls, stats: RowStats, sums: Sums
 ) -> tuple[Criterion, jax.Array]:
     """Each tree's criterion, and what a split must save in its risk."""
-    has_reference = controls.reference[0].any()
-    chosen = (
-        jnp.where(has_reference, *pair) for pair in zip(controls.reference, sums, strict=True)
-    )
-    roots, basis = stats.encoding.of_nodes(sums), stats.encoding.of_nodes(tuple(chosen))
+    chosen = jax.tree.map(partial(jnp.where, controls.reference[0].any()), controls.reference, sums)
+    roots, basis = stats.encoding.of_nodes(sums), stats.encoding.of_nodes(chosen)
     criterion = criterion.for_trees(basis)
     own, whole = (sum_classes(criterion.weights(nodes)) for nodes in (roots, basis))
     price = controls.cp * criterion.risk(basis) * own / whole

@@ -1,17 +1,19 @@
 """The queue of nodes that wait to be searched, and the tickets for their parents' histograms."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int32, UInt32
+from jaxtyping import Array, Bool, Float, Int32, Int64, UInt32
 
 from jaxcart.core.arrays import AnyArray, pytree, static
 from jaxcart.core.backend import Backend
 from jaxcart.core.native import apart
 from jaxcart.core.trees.criteria.sums import Sums, sum_classes
 from jaxcart.core.trees.growing.records import Records
+from jaxcart.core.trees.growing.schedule import Schedule
 from jaxcart.core.trees.growing.spans import Spans
 from jaxcart.core.trees.indexing import NOWHERE, count_before
 
@@ -41,21 +43,11 @@ class Waiting:
         return sum_classes(self.sums[0].T)
 
     @staticmethod
-    def roots(spans: Spans, sums: Sums, seeds: AnyArray) -> "Waiting":
-        number = lax.iota(jnp.int32, len(seeds))
-        return Waiting(
-            node=number,
-            root=number,
-            depth=jnp.zeros_like(number),
-            key=jnp.asarray(seeds),
-            spans=spans,
-            sums=sums,
-            budget=jnp.full(len(seeds), jnp.inf),
-            ticket=jnp.full_like(number, NO_TICKET),
-            is_larger=jnp.zeros(len(seeds), bool),
-            sibling=number,
-            sibling_spans=spans,
-        )
+    def roots(spans: Spans, sums: Sums, seeds: Any) -> "Waiting":
+        number, budget = lax.iota(jnp.int32, len(seeds)), jnp.full(len(seeds), jnp.inf)
+        zero = jnp.zeros_like(number)
+        no_sibling = zero + NO_TICKET, zero.astype(bool), number, spans
+        return Waiting(number, number, zero, seeds, spans, sums, budget, *no_sibling)
 
 
 @pytree
@@ -65,21 +57,19 @@ class Queue:
     ring: Records
     head: Int32[Array, ""]
     tail: Int32[Array, ""]
-    rows: Int32[Array, ""]  # Of the waiting nodes.
+    load: Int64[Array, ""]  # Of the waiting nodes, see `Schedule.load`.
+    schedule: Schedule = static()
 
     @staticmethod
-    def empty(like: Waiting, size: int, backend: Backend) -> "Queue":
-        return Queue(Records.unwritten(like, size, backend), *[jnp.int32(0)] * 3)
-
-    @property
-    def n_nodes(self) -> jax.Array:
-        return self.tail - self.head
+    def empty(like: Waiting, size: int, schedule: Schedule) -> "Queue":
+        ring = Records.unwritten(like, size, schedule.backend)
+        return Queue(ring, jnp.int32(0), jnp.int32(0), jnp.int64(0), schedule)
 
     def push(self, nodes: Waiting, wanted: Bool[Array, " nodes"]) -> "Queue":
         places = self.tail + count_before(wanted, self.ring.backend)
         ring = self.ring.put(jnp.where(wanted, places % len(self.ring), NOWHERE), nodes)
-        rows = self.rows + (nodes.rows * wanted).sum(dtype=jnp.int32)
-        return Queue(ring, self.head, places[-1] + wanted[-1], rows)
+        load = self.load + self.schedule.load(nodes.rows * wanted)
+        return replace(self, ring=ring, tail=places[-1] + wanted[-1], load=load)
 
     def pop(self, count: int) -> tuple["Queue", Waiting, Bool[Array, " nodes"]]:
         """The next `count` nodes, and which are real. The others are zeros."""
@@ -92,11 +82,8 @@ class Queue:
         # Apart, so that the ring is read before it is written, and so not copied.
         is_scalar = self.ring.backend.is_scalar
         head, nodes, real = apart(read) if is_scalar else lax.optimization_barrier(read())
-        return (
-            replace(self, head=head, rows=self.rows - nodes.rows.sum(dtype=jnp.int32)),
-            nodes,
-            real,
-        )
+        load = self.load - self.schedule.load(nodes.rows)
+        return replace(self, head=head, load=load), nodes, real
 
 
 @pytree

@@ -12,18 +12,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int32
 
 from jaxcart.core.arrays import pytree
-from jaxcart.core.trees.binning.layout import max_enumerated_levels
 from jaxcart.core.trees.criteria.criterion import TIE, Criterion
 from jaxcart.core.trees.criteria.sums import RowStats, Stats, Sums, sum_classes
 from jaxcart.core.trees.growing.controls import Controls
 from jaxcart.core.trees.growing.division import Divider, Division
 from jaxcart.core.trees.growing.frontier import Queue, Waiting
-from jaxcart.core.trees.growing.histograms import Histograms, Source, Store
+from jaxcart.core.trees.growing.histograms import Divided, Histograms, Source, Store
 from jaxcart.core.trees.growing.lanes import Features
 from jaxcart.core.trees.growing.recording import Pool
 from jaxcart.core.trees.growing.spans import Spans, halves, join, label_rows, sum_spans
 from jaxcart.core.trees.growing.splits import Candidates, Choice, SplitSearch
-from jaxcart.core.trees.growing.surrogates import divided_nodes, find_surrogates
+from jaxcart.core.trees.growing.surrogates import SurrogateSearch, divided_nodes
 from jaxcart.core.trees.indexing import mix, select, subtract, take
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
 from jaxcart.core.trees.tree import Nodes, Splits
@@ -104,15 +103,10 @@ class Grower:
 
     def _choose(
         self, nodes: Waiting, features: Features, histograms: Histograms
-    ) -> tuple[Choice, jax.Array]:
+    ) -> tuple[Choice, Any]:
         """Each node's best split, and whether a child should get its histogram by subtraction."""
-        search = SplitSearch(
-            self.criterion.of(nodes.root[:, None]),
-            self.stats.encoding,
-            self.controls.min_leaf,
-            max_enumerated_levels(self.controls.draws),
-            self.source.schedule.backend,
-        )
+        criterion = self.criterion.of(nodes.root[:, None])
+        search = SplitSearch(criterion, self.source, self.controls.min_leaf)
         choice = search.run(features, histograms, self.controls.max_competitors)
         rows = jnp.maximum(*choice.best.rows)
         is_large = self._may_split(rows, nodes.depth + 1) & (rows >= self.source.schedule.keep_from)
@@ -124,9 +118,8 @@ class Grower:
         """Send each row to a child; also return the majority sides and the surrogates."""
         controls, store, binned = self.controls, state.store, self.source.binned
         criterion, divider = self.criterion.of(block.root), Divider(self.source)
-        left, right = (
-            sum_classes(criterion.weights(self._stats(sums))) for sums in (best.left, best.right)
-        )
+        sides = map(self._stats, (best.left, best.right))
+        left, right = (sum_classes(criterion.weights(stats)) for stats in sides)
         majority = jnp.where(left * (1 + TIE) >= right, LEFT, RIGHT)
         majority = jnp.where(controls.use_surrogate == 2, majority, NO_SIDE).astype(jnp.int8)
         wanted = take(controls.all_surrogates, block.root) | binned.may_fail(best.rules)
@@ -139,7 +132,10 @@ class Grower:
         if controls.max_surrogates:
             source = replace(self.source, stats=self.stats.first(1), draws=None)
             nodes = divided_nodes(source, block, best, (left, right), division, ticket)
-            search = find_surrogates(source, self.criterion, controls)
+
+            def search(nodes: Divided, histograms: Histograms) -> Rules:
+                return SurrogateSearch(source, self.criterion, controls, nodes).run(histograms)
+
             store, surrogates = store.search_parts(
                 source, division.listed, nodes, wanted & is_split, search, surrogates
             )

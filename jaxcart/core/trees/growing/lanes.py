@@ -107,7 +107,7 @@ class Features:
         lane = self._lane(first_best(self._in_order(scores).T)[1])
         return take_each(by_lane, lax.iota(jnp.int32, len(lane)), lane)
 
-    def best_rules(self, rules: Rules, excluded: jax.Array, count: int) -> Rules:
+    def best_rules(self, rules: Rules, excluded: Any, count: int) -> Rules:
         """Each node's `count` best rules, other than that of its `excluded` feature."""
         scores = self._in_order(jnp.where(rules.feature == excluded[:, None], -1, rules.score))
         lanes = self._lane(_highest(scores, count, self.backend))

@@ -40,7 +40,7 @@ class Records:
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.arrays)[0])
 
-    def put(self, index: jax.Array, rows: Any) -> "Records":
+    def put(self, index: Any, rows: Any) -> "Records":
         """Write the `rows`, except those whose index is `NOWHERE`."""
         types = self.form[0].unflatten(dtype for _, dtype in self.form[1])
         rows = Records.of(jax.tree.map(jnp.astype, rows, types), self.backend).arrays

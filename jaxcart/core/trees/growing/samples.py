@@ -48,9 +48,8 @@ class Lists:
         return namespace(self.size).arange(self.shape[1], dtype=np.int32) < self.size[:, None]
 
     def apart(self) -> list[np.ndarray]:
-        return [
-            rows[:size] for rows, size in zip(*jax.device_get((self.rows, self.size)), strict=True)
-        ]
+        lists, sizes = jax.device_get((self.rows, self.size))
+        return [rows[:size] for rows, size in zip(lists, sizes, strict=True)]
 
     def listed(self, spare: int, backend: Backend) -> tuple[jax.Array, jax.Array]:
         """All lists one after another, then so many spare entries; and the lists' sizes."""
@@ -77,10 +76,10 @@ class Members:
         if not backend.is_scalar:
             return self._listed_in(room, n_rows)
 
-        def list_tree(tree: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def list_tree(tree: jax.Array, state: Any) -> Any:
             """Every row is written, and the next overwrites one that is no member: no branch."""
 
-            def append(row: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+            def append(row: jax.Array, state: Any) -> Any:
                 listed, end = state
                 return write(listed, end, row), end + read_cell(self.is_member, tree, row)
 

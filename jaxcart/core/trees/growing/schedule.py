@@ -1,11 +1,12 @@
 """How much a backend takes at a time. None of it changes a tree."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 from jax import lax
 
-from jaxcart.core.arrays import bucket
+from jaxcart.core.arrays import bucket, namespace
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.binning.layout import Layout, max_enumerated_levels
 from jaxcart.core.trees.criteria.sums import Encoding, Sums
@@ -13,10 +14,8 @@ from jaxcart.core.trees.growing.controls import Controls
 
 PAGE = 32  # Rows are visited in pages that belong to one node each; a page's flags fill a word.
 
-# What a chunk's histograms may take. A step writes about ten times as much. With the scatter's
-# extra copies, a GPU's must be smaller for the same total.
-_CHUNK_BYTES = {Backend.CPU_BLOCKS: 2**20, Backend.GPU: 2**21}
-_ACCELERATOR_CHUNK_BYTES = 3 * 2**20
+# Of a chunk's histograms. A step writes ten times as much, and with the scatter fifteen times.
+_CHUNK_MEBIBYTES = {Backend.CPU_BLOCKS: 1, Backend.GPU: 2, Backend.HOPPER: 3, Backend.TPU: 3}
 _WIDE_STEP = 8  # Times as much at once.
 _WIDE_FROM_BYTES = 36 * 10**6  # An eighth of what a wide step writes.
 _WIDE_FROM_ENTRIES = 2**19  # In a smaller batch, compiling a second step would never pay.
@@ -34,11 +33,13 @@ class Schedule:
     n_kept: int  # Histograms kept, so that a child's is its parent's minus its sibling's.
     keep_from: int  # Rows. A smaller child is counted faster than it is subtracted.
     row_axes: tuple[str, ...] = ()  # The mesh axes that the rows are spread over.
-    node_bytes: int = 0  # The least that a node's histogram takes.
-    least_bytes: int = 0  # Of the waiting nodes' histograms and lists, for such a step to pay.
+    node_bytes: tuple[int, int] = 0, 0  # Of the histogram of a node of at most a page; of another.
+    least_load: int = 0  # In the queue, for such a step to pay.
 
-    def is_filled_by(self, n_nodes: jax.Array, n_rows: jax.Array) -> jax.Array:
-        return self.node_bytes * n_nodes.astype(int) + 4 * n_rows.astype(int) >= self.least_bytes
+    def load(self, rows: Any) -> Any:
+        """The bytes of the histograms and lists of nodes with so many rows."""
+        each = namespace(rows).where(rows <= PAGE, *self.node_bytes) + 4 * rows.astype(int)
+        return (each * (rows > 0)).sum()
 
     @property
     def all_entries(self) -> int:
@@ -70,12 +71,7 @@ def split_bytes(n_classes: int, n_rules: int, level_words: int) -> int:
 
 
 def make_schedules(
-    backend: Backend,
-    layout: Layout,
-    encoding: Encoding,
-    controls: Controls,
-    shape: tuple[int, ...],
-    row_axes: tuple[str, ...],
+    backend: Backend, layout: Layout, encoding: Encoding, controls: Controls, shape: Any, axes: Any
 ) -> list[Schedule]:
     """For samples of this `shape`: that of narrow steps, and on an accelerator that of wide ones.
 
@@ -88,7 +84,7 @@ def make_schedules(
     n_kept = min((2**24 if backend.is_host else 2**30) // histogram, entries // (4 * keep_from))
     if draws or n_kept < 2 or entries <= (2**12 if backend.is_scalar else 2**15):
         n_kept = 0
-    one_by_one = Schedule(backend, n_trees, n_entries, 1, 1, 0, 1, n_kept, keep_from, row_axes)
+    one_by_one = Schedule(backend, n_trees, n_entries, 1, 1, 0, 1, n_kept, keep_from, axes)
     if backend.is_scalar:
         return [one_by_one]
 
@@ -96,7 +92,7 @@ def make_schedules(
     words = 4 * layout.level_words * sum(layout.lanes(draws))  # Of each lane's best rule.
     small = histogram_bytes(layout, encoding, draws, PAGE)
     # Surrogates need the histogram of every feature, and a mesh has a node's rows in many places.
-    has_small = 2 * small < histogram and not (controls.max_surrogates or row_axes)
+    has_small = 2 * small < histogram and not (controls.max_surrogates or axes)
 
     def with_room(n_bytes: int, tile: int, most_nodes: int) -> Schedule:
         def as_many_as_fit(each: int, most: int) -> int:
@@ -110,10 +106,10 @@ def make_schedules(
             chunk=as_many_as_fit(histogram + words, min(block, 64) if backend.is_host else block),
             small_chunk=as_many_as_fit(small + words, block) * has_small,
             tile=min(tile, 2**24 // encoding.n_classes, entries // PAGE + block),
-            node_bytes=small if has_small else histogram,
+            node_bytes=(small if has_small else histogram, histogram),
         )
 
-    room = _CHUNK_BYTES.get(backend, _ACCELERATOR_CHUNK_BYTES)
+    room = _CHUNK_MEBIBYTES[backend] * 2**20
     if backend.is_host:  # The words of a tile's rows stay cached.
         return [with_room(room, 128 if draws else max(16, min(128, 2048 // layout.n_words)), 256)]
     narrow = with_room(room // (1 + has_small), 2**13, 2**13)
@@ -121,4 +117,4 @@ def make_schedules(
         return [narrow]
     most_nodes = 2**16 if draws else 2**12  # Only a forest has very many nodes at one depth.
     wide = with_room(_WIDE_STEP * room, 2**17, most_nodes)
-    return [narrow, replace(wide, least_bytes=_WIDE_FROM_BYTES * (1 + has_small))]
+    return [narrow, replace(wide, least_load=_WIDE_FROM_BYTES * (1 + has_small))]

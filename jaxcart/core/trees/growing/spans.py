@@ -81,10 +81,7 @@ def rows_of_pages(listed: jax.Array, start: jax.Array, valid: Any, backend: Back
 
 
 def for_each_tile(
-    spans: Spans,
-    schedule: Schedule,
-    visit: Callable[[Tile, Carried], Carried],
-    state: Carried,
+    spans: Spans, schedule: Schedule, visit: Callable[[Tile, Carried], Carried], state: Carried
 ) -> Carried:
     n_pages = schedule.tile
     first_page = count_before(jnp.append((spans.size + PAGE - 1) // PAGE, 0), schedule.backend)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxcart.core.arrays import AnyArray, pytree
-from jaxcart.core.backend import Backend
+from jaxcart.core.trees.binning.layout import max_enumerated_levels
 from jaxcart.core.trees.criteria.criterion import Criterion
 from jaxcart.core.trees.criteria.sums import Encoding, Stats, Sums, sum_classes
 from jaxcart.core.trees.growing.histograms import Cut, Histograms, Source, subset
@@ -56,10 +56,12 @@ class Choice:
 @dataclass(frozen=True)
 class SplitSearch:
     criterion: Criterion  # Of each node's tree, as [nodes, 1].
-    encoding: Encoding
+    source: Source
     min_leaf: AnyArray
-    max_enumerated: int
-    backend: Backend
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.source.stats.encoding
 
     def run(self, features: Features, histograms: Histograms, n_competitors: int) -> Choice:
         found = side_by_side([self._search(lanes, histograms) for lanes in features])
@@ -89,9 +91,8 @@ class SplitSearch:
         return Candidates(rules, *select(first_is_left, parts, parts[::-1]))
 
     def _gain(self, firsts: Sums, total: Sums, feature: Any) -> jax.Array:
-        first, rest = (
-            decode_bins(self.encoding, part) for part in (firsts, subtract(total, firsts))
-        )
+        parts = firsts, subtract(total, firsts)
+        first, rest = (decode_bins(self.encoding, part) for part in parts)
         allowed = jnp.minimum(first.rows, rest.rows) >= self.min_leaf
         return jnp.where(allowed, self.criterion.gain(first, rest, feature), 0)
 
@@ -109,19 +110,20 @@ class SplitSearch:
 
         if self.encoding.n_classes <= 2:
             return in_order(self.criterion.level_key(levels), True)
-        n_bits = min(len(occupied), self.max_enumerated) - 1
+        most = max_enumerated_levels(self.source.draws)
+        n_bits = min(len(occupied), most) - 1
         count = jnp.cumsum(occupied, 0, jnp.int32)
-        is_few = count[-1] <= self.max_enumerated
+        is_few = count[-1] <= most
         cut = histograms.best_subset(lanes, self._gain, n_bits, is_few)
         exact = cut, subset(cut.place) >> jnp.clip(count - 1, 0, n_bits) & 1 == 1
-        if len(occupied) <= self.max_enumerated:
+        if len(occupied) <= most:
             return exact
 
         def where_many() -> tuple[Cut, jax.Array]:
             ordered = in_order(_principal_scores(levels), ~is_few)
             return jax.tree.map(lambda few, many: jnp.where(is_few, few, many), exact, ordered)
 
-        if self.backend.is_gpu:  # A branch would wait for the host.
+        if self.source.schedule.backend.is_gpu:  # A branch would wait for the host.
             return where_many()
         return lax.cond(is_few.all(), lambda: exact, where_many)
 

@@ -1,6 +1,5 @@
 """For every feature, the rule that best imitates a node's primary split."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxcart.core.trees.criteria.criterion import TIE, Criterion
-from jaxcart.core.trees.criteria.sums import Encoding, Sums, sum_classes
+from jaxcart.core.trees.criteria.sums import Sums, sum_classes
 from jaxcart.core.trees.growing.controls import Controls
 from jaxcart.core.trees.growing.division import Division
 from jaxcart.core.trees.growing.frontier import Waiting
 from jaxcart.core.trees.growing.histograms import Divided, Histograms, Source
-from jaxcart.core.trees.growing.lanes import Features, Lanes, decode_bins, side_by_side
+from jaxcart.core.trees.growing.lanes import Lanes, decode_bins, side_by_side
 from jaxcart.core.trees.growing.splits import Candidates
 from jaxcart.core.trees.indexing import select, subtract
 from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules
@@ -37,49 +36,31 @@ def divided_nodes(
     return Divided(block.root, ticket, feature, is_left, weights, parts, larger, sums)
 
 
-def find_surrogates(
-    source: Source, criterion: Criterion, controls: Controls
-) -> Callable[[Divided, Histograms], Rules]:
-    def find(nodes: Divided, histograms: Histograms) -> Rules:
-        search = SurrogateSearch(
-            criterion.of(nodes.root[:, None]),
-            source.stats.encoding,
-            nodes.left_is_smaller[:, None],
-            (nodes.weights[0][:, None], nodes.weights[1][:, None]),
-            jnp.asarray(controls.surrogates_ignore_missing),
-        )
-        features = source.features(nodes.root)
-        rules = search.run(features, histograms)
-        return features.best_rules(rules, nodes.feature, controls.max_surrogates)
-
-    return find
-
-
 @dataclass(frozen=True)
 class SurrogateSearch:
-    criterion: Criterion  # Of each node's tree, as [nodes, 1].
-    encoding: Encoding
-    left_is_smaller: jax.Array  # [nodes, 1]
-    routed_weights: tuple[jax.Array, jax.Array]  # [nodes, 1]: what the primary sends each way.
-    ignores_missing: jax.Array  # Whether agreement is a share of only the rows with both values.
+    source: Source
+    criterion: Criterion
+    controls: Controls
+    nodes: Divided
 
-    def run(self, features: Features, histograms: Histograms) -> Rules:
-        return side_by_side(
-            [
-                self._by_level(lanes, *self._sides(histograms.of(lanes)))
-                if lanes.group.is_factor
-                else self._by_threshold(lanes, histograms)
-                for lanes in features
-            ]
-        )
+    def run(self, histograms: Histograms) -> Rules:
+        features = self.source.features(self.nodes.root)
+        by_group = [
+            self._by_level(lanes, *self._sides(histograms.of(lanes)))
+            if lanes.group.is_factor
+            else self._by_threshold(lanes, histograms)
+            for lanes in features
+        ]
+        rules, count = side_by_side(by_group), self.controls.max_surrogates
+        return features.best_rules(rules, self.nodes.feature, count)
 
     def _sides(self, sums: Sums) -> tuple[Sums, Sums]:
         """The sums of the rows that the primary split sends left, and of those it sends right."""
-        size = 1 + self.encoding.limbs[0]
+        size, is_left = 1 + len(self.source.stats.limbs), self.nodes.left_is_smaller[:, None]
         whole, smaller, unrouted = (sums[start : start + size] for start in (0, size, 2 * size))
         larger = subtract(subtract(whole, unrouted) if unrouted else whole, smaller)
         sides = (smaller, larger), (larger, smaller)
-        return jax.tree.map(lambda *pair: jnp.where(self.left_is_smaller, *pair), *sides)
+        return jax.tree.map(lambda *pair: jnp.where(is_left, *pair), *sides)
 
     def _by_threshold(self, lanes: Lanes, histograms: Histograms) -> Rules:
         def agreements(firsts: Sums, total: Sums) -> tuple[jax.Array, jax.Array]:
@@ -107,9 +88,8 @@ class SurrogateSearch:
         (left_rows, left_weight), (right_rows, right_weight) = map(self._measure, (left, right))
         totals = left_weight.sum(0), right_weight.sum(0)
         is_tied = abs(left_weight - right_weight) <= TIE * left_weight
-        goes_left = jnp.where(
-            is_tied, totals[0] > totals[1] * (1 + TIE), left_weight > right_weight
-        )
+        most_go_left = totals[0] > totals[1] * (1 + TIE)
+        goes_left = jnp.where(is_tied, most_go_left, left_weight > right_weight)
         sides = jnp.where(left_rows + right_rows > 0, jnp.where(goes_left, LEFT, RIGHT), NO_SIDE)
 
         rows = (left_rows + right_rows).sum(0, dtype=jnp.int32)
@@ -123,13 +103,13 @@ class SurrogateSearch:
         return lanes.level_rules(sides, None, rows=rows, **scores)
 
     def _measure(self, sums: Sums) -> tuple[Any, Any]:
-        stats = decode_bins(self.encoding, sums)
-        return stats.rows, sum_classes(self.criterion.weights(stats))
+        stats = decode_bins(self.source.stats.encoding, sums)
+        return stats.rows, sum_classes(self.criterion.of(self.nodes.root[:, None]).weights(stats))
 
     def _scores(self, agreement: jax.Array, totals: tuple[Any, Any]) -> dict[str, jax.Array]:
         left, right = (
-            jnp.where(self.ignores_missing, own, routed)
-            for own, routed in zip(totals, self.routed_weights, strict=True)
+            jnp.where(self.controls.surrogates_ignore_missing, own, routed[:, None])
+            for own, routed in zip(totals, self.nodes.weights, strict=True)
         )
         adjusted = (agreement - jnp.maximum(left, right)) / jnp.minimum(left, right)
         is_useful = (adjusted > TIE) & (jnp.minimum(left, right) > 0)

@@ -12,12 +12,7 @@ from jaxcart.core.trees.indexing import NOWHERE, count_before, count_up_to
 
 
 def in_chunks(
-    visit: Callable[[Any, Any], tuple[Any, Any]],
-    nodes: Any,
-    wanted: jax.Array,
-    size: int,
-    state: Any,
-    found: Records,
+    visit: Callable[..., Any], nodes: Any, wanted: jax.Array, size: int, state: Any, found: Records
 ) -> tuple[Any, Records]:
     """Go through the `wanted` nodes in their order, and write their rows of `found`.
 

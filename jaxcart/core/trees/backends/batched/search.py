@@ -81,9 +81,8 @@ def _running_totals(sums: Sums, backend: Backend) -> Sums:
         options: dict[str, Any] = {"axis": 0, "allow_negative_indices": False}
         read = partial(lax.dynamic_index_in_dim, **options)
         totals = (read(part, place - 1) + read(part, place) for part in sums)
-        return tuple(
-            map(partial(lax.dynamic_update_index_in_dim, index=place, **options), sums, totals)
-        )
+        write = partial(lax.dynamic_update_index_in_dim, index=place, **options)
+        return tuple(map(write, sums, totals))
 
     return lax.fori_loop(1, len(sums[0]), add, sums)
 

@@ -57,9 +57,7 @@ def count_small(source: Source, listed: Any, nodes: Waiting, features: Features)
         in_bin = places[:, None] == lax.iota(jnp.int32, min(lanes.group.bins, PAGE))[:, None, None]
         addends = jnp.int32(1), *(limb[:, None, None] for limb in limbs)
         is_added = in_bin[:, :, None] & in_class
-        sums = tuple(
-            jnp.where(is_added, addend, 0).sum(0, dtype=addend.dtype) for addend in addends
-        )
+        sums = tuple(jnp.where(is_added, own, 0).sum(0, dtype=own.dtype) for own in addends)
         return sums, jnp.where(in_bin, codes[:, None], 0).max(0) if is_wide else None
 
     return RankHistograms(backend, (), {lanes.first_lane: of_group(lanes) for lanes in features})

@@ -114,15 +114,8 @@ class NodeStore(Store):
         first_bins = features.first_cells + source.binned.layout.has_missing
         # The old list must have been read before the new one is written, or XLA copies it.
         occupied = _list_cells((self.occupied.cells, zero), marks, first_bins, n_bins, is_dense)
-        return replace(
-            self,
-            node=node.node,
-            sums=sums,
-            occupied=occupied,
-            parts=parts,
-            has_parts=jnp.array(False),
-            tickets=self.tickets.redeem(node.ticket),
-        )
+        kept = self.bins_used, ring, self.tickets.redeem(node.ticket)
+        return NodeStore(node.node, sums, occupied, parts, jnp.array(False), *kept)
 
     def _cleared(self, n_classes: int, *, keep_sums: jax.Array) -> tuple[Sums, Sums, jax.Array]:
         """The sums and the parts, and a 0 that waits for this. Only dense sums can be kept."""
@@ -146,11 +139,7 @@ class NodeStore(Store):
 
 
 def _list_cells(
-    empty: tuple[jax.Array, jax.Array],
-    marks: jax.Array,
-    first_bins: Any,
-    n_bins: jax.Array,
-    is_dense: jax.Array,
+    empty: Any, marks: jax.Array, first_bins: Any, n_bins: jax.Array, is_dense: jax.Array
 ) -> Occupied:
     def note_word(number: jax.Array, state: Any) -> Any:
         """Without a branch: in a histogram of many bins, most words are empty."""

@@ -65,17 +65,15 @@ class Copies:
     def share(job: Job, least_rows: int) -> "Copies":
         sizes, n_extra = job.spans.size, min(len(job.spans.size) // 2 + 1, _MOST_EXTRA)
         extra = sizes // jnp.maximum(sizes.sum(dtype=jnp.int32) // n_extra + 1, least_rows)
-        first = count_before(extra, job.source.schedule.backend)
-        owner = count_up_to(
-            first + extra, lax.iota(jnp.int32, n_extra), job.source.schedule.backend
-        )
+        first = count_before(extra, backend := job.source.schedule.backend)
+        owner = count_up_to(first + extra, lax.iota(jnp.int32, n_extra), backend)
         return Copies(extra + 1, first, owner)
 
     def histogram(self, slot: jax.Array, copy: jax.Array) -> jax.Array:
         return jnp.where(copy == 0, slot, len(self.count) + take(self.first_extra, slot) + copy - 1)
 
     def merge(self, histograms: jax.Array) -> jax.Array:
-        """In place: without the barriers, XLA copies all the slots' own instead of the extra ones."""
+        """In place. Without the barriers, XLA copies the slots' own and not the extra ones."""
         n_slots = len(self.count)
         extra = lax.optimization_barrier(histograms[n_slots:])
         return lax.optimization_barrier(histograms.at[self.owner].add(extra, **DROP))[:n_slots]

@@ -4,7 +4,7 @@ A limb is cut into 8-bit digits, whose products accumulate in int32, so the sums
 """
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, repeat
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +42,7 @@ def count(job: Job) -> Sums:
             addends = jnp.where(member, digits[:, None], 0).reshape(-1, rows.size)
             sums = lax.dot(addends, _one_hot(codes, job.widths), preferred_element_type=jnp.int32)
             parts = _join_digits(sums.reshape(n_digits, window, n_classes, n_cells))
-            return pending & ~member.any(0), jax.tree.map(
-                lambda channel, part: _add_at(channel, part, first), totals, parts
-            )
+            return pending & ~member.any(0), tuple(map(_add_at, totals, parts, repeat(first)))
 
         return lax.while_loop(lambda s: s[0].any(), add_window, (tile.valid.ravel(), totals))[1]
 

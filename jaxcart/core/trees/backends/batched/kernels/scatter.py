@@ -27,10 +27,9 @@ def count(job: Job) -> Sums:
         addends = [jnp.int32(1), *(limb[..., None] for limb in limbs)]
         return tuple(a.at[cells].add(b, **DROP) for a, b in zip(sums, addends, strict=True))
 
-    n_pages = min(
-        schedule.tile, _PAGES_PER_SLOT * n_slots, _MAX_ADDITIONS // PAGE // len(job.widths)
-    )
+    most_pages = max(_MAX_ADDITIONS // PAGE // len(job.widths), 1)
+    schedule = replace(schedule, tile=min(schedule.tile, _PAGES_PER_SLOT * n_slots, most_pages))
     empty = job.source.stats.zeros((n_slots + len(copies.owner)) * n_classes * n_cells)
     with jax.named_scope("scatter"):
-        sums = for_each_tile(job.spans, replace(schedule, tile=max(n_pages, 1)), add_tile, empty)
+        sums = for_each_tile(job.spans, schedule, add_tile, empty)
     return tuple(copies.merge(channel.reshape(-1, n_classes, n_cells)) for channel in sums)

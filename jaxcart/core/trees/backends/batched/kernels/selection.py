@@ -47,10 +47,11 @@ def _shared_memory_works(device: Any) -> bool:
 
 
 def _both_histograms(binned: Binned, stats: RowStats, listed: jax.Array, spans: Spans) -> list[Any]:
-    schedules = (Schedule(b, 1, _ROWS, 4, 4, 0, 512, 0, 0) for b in (Backend.HOPPER, Backend.GPU))
-    return [
-        kernels.count(Job(Source(binned, stats, own, None), listed, spans)) for own in schedules
-    ]
+    def count(backend: Backend) -> Any:
+        schedule = Schedule(backend, 1, _ROWS, 4, 4, 0, 512, 0, 0)
+        return kernels.count(Job(Source(binned, stats, schedule, None), listed, spans))
+
+    return [count(Backend.HOPPER), count(Backend.GPU)]
 
 
 def _check_inputs() -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ def count(job: Job) -> Sums:
 
     def add_tile(tile: Tile, sums: Sums) -> Sums:
         rows, first_cell, limbs = job.read(tile, tile.slot)
-        addends = [jnp.where(tile.valid, addend, 0) for addend in (jnp.int32(1), *limbs)]
+        addends = tuple(jnp.where(tile.valid, addend, 0) for addend in (jnp.int32(1), *limbs))
         if job.drawn is None:
             # Word by word, the first pass has many cache misses in flight and the others have none.
             used = -(-len(job.widths) // layout.codes_per_word)
@@ -29,10 +29,7 @@ def count(job: Job) -> Sums:
             else:
                 codes = binned.codes(rows, take(job.drawn, tile.slot, lane))
             cells = (first_cell + take(job.offsets, lane) + codes).ravel()
-            return tuple(
-                channel.at[cells].add(addend.ravel(), **IN_BOUNDS)
-                for channel, addend in zip(sums, addends, strict=True)
-            )
+            return jax.tree.map(lambda a, b: a.at[cells].add(b.ravel(), **IN_BOUNDS), sums, addends)
 
         return lax.fori_loop(jnp.int32(0), jnp.int32(len(job.widths)), add_lane, sums)
 
