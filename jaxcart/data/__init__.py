@@ -5,7 +5,7 @@ from jaxcart.data.dataset import Dataset, read_training
 from jaxcart.data.formulas import check_formula, formula_response, response_columns
 from jaxcart.data.schema import Schema
 from jaxcart.data.tables import count_rows, drop_columns, split_target, take_rows
-from jaxcart.data.targets import read_labels, read_numbers, read_weights
+from jaxcart.data.targets import read_numbers, read_weights
 
 __all__ = [
     "Column",
@@ -15,7 +15,6 @@ __all__ = [
     "count_rows",
     "drop_columns",
     "formula_response",
-    "read_labels",
     "read_numbers",
     "read_training",
     "read_weights",

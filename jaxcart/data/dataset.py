@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data.columns import Column
-from jaxcart.data.encoding import as_floats, encode_column
+from jaxcart.data.encoding import encode_column
 from jaxcart.data.formulas import ModelTerms, formula_response, read_formula
 from jaxcart.data.inference import infer_column
 from jaxcart.data.schema import Schema, assemble, feature_cells
 from jaxcart.data.tables import Table, open_frame, open_table, take_rows
-from jaxcart.data.targets import read_classes, read_target, read_weights
+from jaxcart.data.targets import live_rows, read_classes, read_target, read_weights
 from jaxcart.runtime.processes import SpreadMatrix
 
 MAX_CLASSES = 10_000
@@ -85,7 +85,7 @@ def read_training(
             "target in a formula such as formula='y ~ .'."
         )
     weight = read_weights(sample_weight, table.n_rows)
-    live = None if weight is None or weight.all() else weight > 0
+    live = live_rows(weight)
     with jax.enable_x64(True):
         if classify:
             target, classes = read_classes(y, table.n_rows, live)
@@ -179,6 +179,5 @@ def _read_features(
         columns[position] = infer_column(name, cells, live, as_factor=name in factors)
         return encode_column(columns[position], cells)
 
-    floats = None if table.named else as_floats(table.native)
     special = [position for position, name in enumerate(names) if name in factors]
-    return assemble(table, floats, len(names), special, encode, narrow=True), tuple(columns)
+    return assemble(table, len(names), special, encode, narrow=True), tuple(columns)

@@ -43,22 +43,25 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }
+_VARIABLE = re.compile(r"v\d+")
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*\()|\^""")
-
-Evaluator = Callable[[Table], Cells]
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A checked expression: the columns that it reads, and how to compute it."""
+    """An expression's syntax tree, in which ``v0``, ``v1``, ... stand for its ``variables``."""
 
+    text: str
     variables: tuple[str, ...]
-    compute: Evaluator
+    tree: ast.expr
+
+    def compute(self, read: Callable[[str], Cells], n_rows: int) -> Cells:
+        with np.errstate(all="ignore"):  # A value outside a function's domain becomes missing.
+            return _Interpreter(self, read, n_rows).cells(self.tree)
 
 
 def evaluate(text: str, table: Table) -> Cells:
-    with np.errstate(all="ignore"):  # A value outside a function's domain becomes missing.
-        return parse_expression(text).compute(table)
+    return parse_expression(text).compute(table.cells, table.n_rows)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -79,7 +82,9 @@ def parse_expression(text: str) -> Expression:
         _refuse(text)
     if not variables:
         _refuse(text)
-    return Expression(tuple(variables), _Compiler(text, variables).cells(tree))
+    expression = Expression(text, tuple(variables), tree)
+    expression.compute(lambda name: Cells("numeric", np.empty(0)), 0)  # Meets every node.
+    return expression
 
 
 def _refuse(text: str) -> NoReturn:
@@ -92,85 +97,61 @@ def _refuse(text: str) -> NoReturn:
 
 
 @dataclass(frozen=True)
-class _Compiler:
-    """Turns each allowed syntax node into a function of the table."""
+class _Interpreter:
+    """Computes each allowed syntax node from the columns of ``read``, and refuses all others."""
 
-    text: str
-    variables: list[str]
+    expression: Expression
+    read: Callable[[str], Cells]
+    n_rows: int
 
-    def cells(self, node: ast.expr) -> Evaluator:
+    def cells(self, node: ast.expr) -> Cells:
         match node:
-            case ast.Name(id=name) if re.fullmatch(r"v\d+", name):
-                variable = self.variables[int(name[1:])]
-                return lambda table: table.cells(variable)
+            case ast.Name(id=name) if _VARIABLE.fullmatch(name):
+                return self.read(self.expression.variables[int(name[1:])])
             case ast.Call(func=ast.Name(id="I"), args=[inner], keywords=[]):
                 return self.cells(inner)
             case ast.Call(func=ast.Name(id="C"), args=[inner], keywords=[]):
-                values = self.cells(inner)
-                return lambda table: _as_factor(values(table))
+                cells = self.cells(inner).categories()
+                return Cells("factor", cells.values, cells.levels, declared=cells.declared)
             case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
                 return self._comparison(left, op, right)
-        numbers = self._numbers(node)
-        return lambda table: Cells("numeric", np.broadcast_to(numbers(table), table.n_rows))
+        return Cells("numeric", np.broadcast_to(self._numbers(node), self.n_rows))
 
-    def _numbers(self, node: ast.expr) -> Callable[[Table], Any]:
+    def _numbers(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value=int() | float() as value):
-                return lambda table: np.float64(value)
+                return np.float64(value)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return self._apply(_OPERATORS[type(op)], [left, right])
+                return _OPERATORS[type(op)](self._numbers(left), self._numbers(right))
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-                return self._apply(_OPERATORS[type(sign)], [operand])
-            case ast.Call(func=func, args=args, keywords=[]):
-                name = re.sub(r"^(np|numpy)\.", "", ast.unparse(func))
-                if name in _FUNCTIONS and len(args) == _FUNCTIONS[name][1]:
-                    return self._apply(_FUNCTIONS[name][0], args)
-            case ast.Name(id=name) if re.fullmatch(r"v\d+", name):
+                return _OPERATORS[type(sign)](self._numbers(operand))
+            case ast.Call(
+                ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy"), name), args, keywords=[]
+            ) if name in _FUNCTIONS and len(args) == _FUNCTIONS[name][1]:
+                return _FUNCTIONS[name][0](*map(self._numbers, args))
+            case ast.Name(id=name) if _VARIABLE.fullmatch(name):
                 return self._quantity(self.cells(node))
             case ast.Compare(ops=[comparison]) if type(comparison) in _COMPARISONS:
                 return self._quantity(self.cells(node))
-        _refuse(self.text)
+        _refuse(self.expression.text)
 
-    def _apply(self, function: Callable[..., Any], args: list[ast.expr]) -> Callable[[Table], Any]:
-        arguments = [self._numbers(argument) for argument in args]
-        return lambda table: function(*(argument(table) for argument in arguments))
+    def _quantity(self, cells: Cells) -> np.ndarray:
+        if not cells.coded:
+            return cells.numbers().astype(np.float64)
+        if cells.missing().all():
+            return np.full(self.n_rows, np.nan)
+        raise ValueError(
+            f"{self.expression.text!r} needs numbers, but got text or categories such as "
+            f"{cells.levels[0]!r}. Convert that column to numbers."
+        )
 
-    def _quantity(self, values: Evaluator) -> Callable[[Table], np.ndarray]:
-        def numbers(table: Table) -> np.ndarray:
-            cells = values(table)
-            if not cells.coded:
-                return cells.numbers().astype(np.float64)
-            if cells.missing().all():
-                return np.full(table.n_rows, np.nan)
-            raise ValueError(
-                f"{self.text!r} needs numbers, but got text or categories such as "
-                f"{cells.levels[0]!r}. Convert that column to numbers."
-            )
-
-        return numbers
-
-    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Evaluator:
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Cells:
         """True or false, and missing where either side is."""
         compare = _COMPARISONS[type(op)]
         match op, right:
             case ast.Eq() | ast.NotEq(), ast.Constant(value=str() as label):
-                values = self.cells(left)
-
-                def with_label(table: Table) -> Cells:
-                    cells = values(table).categories()
-                    equal = cells.recode((str(level) == label for level in cells.levels), 0, bool)
-                    return Cells("boolean", compare(equal, True), mask=cells.missing())
-
-                return with_label
-        sides = self._numbers(left), self._numbers(right)
-
-        def with_numbers(table: Table) -> Cells:
-            a, b = (np.broadcast_to(side(table), table.n_rows) for side in sides)
-            return Cells("boolean", compare(a, b), mask=np.isnan(a) | np.isnan(b))
-
-        return with_numbers
-
-
-def _as_factor(cells: Cells) -> Cells:
-    cells = cells.categories()
-    return Cells("factor", cells.values, cells.levels, declared=cells.declared)
+                cells = self.cells(left).categories()
+                equal = cells.recode((str(level) == label for level in cells.levels), 0, bool)
+                return Cells("boolean", compare(equal, True), mask=cells.missing())
+        a, b = (np.broadcast_to(self._numbers(side), self.n_rows) for side in (left, right))
+        return Cells("boolean", compare(a, b), mask=np.isnan(a) | np.isnan(b))

@@ -70,9 +70,8 @@ class _Formula:
             )
         derived = kind == "python"
         for name, alias in self._aliases.items():
-            text = text.replace(
-                alias, f"`{name}`" if derived and not _PLAIN_NAME.fullmatch(name) else name
-            )
+            quoted = derived and not _PLAIN_NAME.fullmatch(name)
+            text = text.replace(alias, f"`{name}`" if quoted else name)
         return _Factor(text, derived)
 
     @contextmanager

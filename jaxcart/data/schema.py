@@ -69,13 +69,9 @@ class Schema:
             cells = feature_cells(table, names[position], self.derived)
             return encode_column(self.columns[position], cells, unseen)
 
-        special = [
-            position
-            for position, column in enumerate(self.columns)
-            if column.kind not in ("numeric", "boolean")
-        ]
-        floats = None if table.named else as_floats(table.native)
-        return assemble(table, floats, len(names), special, encode, narrow=False)
+        kinds = enumerate(column.kind for column in self.columns)
+        special = [position for position, kind in kinds if kind not in ("numeric", "boolean")]
+        return assemble(table, len(names), special, encode, narrow=False)
 
     def _source_names(self, table: Table, owner: str) -> tuple[str, ...]:
         """What the table calls each of our columns."""
@@ -108,18 +104,12 @@ def feature_cells(table: Table, name: str, derived: tuple[str, ...] | None) -> C
 
 
 def assemble(
-    table: Table,
-    floats: AnyArray | None,
-    n_columns: int,
-    special: list[int],
-    encode: Callable[[int], np.ndarray],
-    *,
-    narrow: bool,
+    table: Table, width: int, special: list[int], encode: Callable[[int], np.ndarray], narrow: bool
 ) -> AnyArray:
-    """Encode only the ``special`` columns of a table that is ``floats`` already, else all."""
-    if floats is not None:
+    """Encode only the ``special`` columns of an array of numbers, and all of any other table."""
+    if not table.named and (floats := as_floats(table.native)) is not None:
         return replace_columns(floats, {position: encode(position) for position in special})
-    matrix = stack([encode(position) for position in range(n_columns)], table.n_rows, narrow=narrow)
+    matrix = stack([encode(position) for position in range(width)], table.n_rows, narrow=narrow)
     if isinstance(table.native, jax.Array):
         with jax.enable_x64(True):
             return jax.device_put(matrix, table.native.sharding)

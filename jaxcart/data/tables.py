@@ -101,11 +101,8 @@ def open_table(X: Any) -> Table:
                 "the duplicates, since columns are matched by name."
             )
         return Table(X, names, named=True)
-    if (
-        isinstance(X, jax.Array)
-        and not isinstance(X, jax.core.Tracer)
-        and not X.is_fully_addressable
-    ):
+    concrete = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer)
+    if concrete and not X.is_fully_addressable:
         raise TypeError("X has rows in other processes. Pass each process its own rows only.")
     array = X if isinstance(X, jax.Array) else as_array(X, "X")
     if array.ndim != 2:

@@ -1,6 +1,7 @@
 """Targets and weights. A row of weight 0 is absent, so nothing in it is checked or counted."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data.cells import Cells
+from jaxcart.data.columns import Level
 from jaxcart.data.readers import as_array, is_arrow_column, read_cells
 from jaxcart.data.tables import is_frame, open_table, preview
 
@@ -46,12 +48,17 @@ def _as_vector(values: Any, what: str, n_rows: int | None) -> Any:
         raise ValueError(
             f"{what} should be a 1d array with one value for each row, but has shape {shape}."
         )
-    if n_rows is not None and len(values) != n_rows:
+    if n_rows is not None:
+        check_length(what, len(values), n_rows)
+    return values
+
+
+def check_length(what: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
         raise ValueError(
-            f"X has {n_rows:,} rows but {what} has {len(values):,}: found input variables with "
+            f"X has {n_rows:,} rows but {what} has {length:,}: found input variables with "
             "inconsistent numbers of samples. Pass one value for each row."
         )
-    return values
 
 
 def read_column(values: Any, what: str, n_rows: int | None = None) -> Cells:
@@ -66,12 +73,11 @@ def cell_values(cells: Cells) -> np.ndarray:
         return np.where(cells.missing(), np.array(None), cells.values) if masked else cells.values
     if cells.missing().any():
         return cells.recode(cells.levels, None, object)
-    return _level_array(cells)[cells.values]
+    return _level_array(cells.levels)[cells.values]
 
 
-def _level_array(cells: Cells) -> np.ndarray:
-    text = any(isinstance(level, str) for level in cells.levels)
-    return np.array(cells.levels, object if text else None)
+def _level_array(levels: Sequence[Level]) -> np.ndarray:
+    return np.array(levels, object if any(isinstance(level, str) for level in levels) else None)
 
 
 def _refuse_rows(bad: np.ndarray, live: np.ndarray | None, problem: str, remedy: str) -> None:
@@ -83,9 +89,8 @@ def _refuse_rows(bad: np.ndarray, live: np.ndarray | None, problem: str, remedy:
 
 def _refuse_missing(cells: Cells, what: str, live: np.ndarray | None) -> None:
     if cells.coded or cells.mask is not None or cells.values.dtype.kind not in "biu":
-        _refuse_rows(
-            cells.missing(), live, f"{what} is missing (NaN)", "Drop those rows or fill them in."
-        )
+        remedy = "Drop those rows or fill them in."
+        _refuse_rows(cells.missing(), live, f"{what} is missing (NaN)", remedy)
 
 
 def read_labels(values: Any, what: str = "y", n_rows: int | None = None) -> np.ndarray:
@@ -124,6 +129,11 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if not weight.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
     return weight
+
+
+def live_rows(weight: np.ndarray | None) -> np.ndarray | None:
+    """A mask of the rows of positive weight, or None if that is all of them."""
+    return None if weight is None or weight.all() else weight > 0
 
 
 def read_target(y: Any, n_rows: int, live: np.ndarray | None) -> AnyArray:
@@ -172,7 +182,7 @@ def _code_levels(codes: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarra
             f"Unknown label type: y mixes numbers and text, such as {labels[text.index(False)]!r} "
             f"and {labels[text.index(True)]!r}. Convert the labels to one type."
         )
-    classes, ranks = np.unique(np.array(labels, object if any(text) else None), return_inverse=True)
+    classes, ranks = np.unique(_level_array(labels), return_inverse=True)
     lookup = np.zeros(len(cells.levels), np.int32)
     lookup[seen] = ranks
     return lookup[codes], classes

@@ -38,10 +38,8 @@ class Condition:
         """Long lists are cut to `max_levels` entries, and thresholds are rounded to `digits`."""
         name = self.column.name
         if self.levels is not None:
-            labels = [str(self.column.levels[level]) for level in self.levels]
-            labels = [
-                repr(label) if not label.strip() or "," in label else label for label in labels
-            ]
+            texts = (str(self.column.levels[level]) for level in self.levels)
+            labels = [repr(text) if not text.strip() or "," in text else text for text in texts]
             if len(labels) == 1:
                 return f"{name} = {labels[0]}"
             if max_levels is not None and len(labels) > max_levels:
@@ -90,6 +88,10 @@ class Visit:
     number: int  # As in rpart: the root is 1, and the children of k are 2k and 2k + 1.
     path: tuple[Condition, ...]
 
+    @property
+    def heading(self) -> str:
+        return self.path[-1].text() if self.path else "root"
+
 
 @dataclass(frozen=True)
 class TreeView:
@@ -107,13 +109,11 @@ class TreeView:
             return Condition(column, levels=tuple(np.flatnonzero(sides == side).tolist()))
         threshold = float(rules.threshold[index])
         if column.kind == "ordered":
-            levels = np.arange(len(column.levels))
-            return Condition(
-                column, levels=tuple(levels[(levels < threshold) == (below == side)].tolist())
-            )
-        return (
-            Condition(column, high=threshold) if below == side else Condition(column, low=threshold)
-        )
+            taken = (np.arange(len(column.levels)) < threshold) == (below == side)
+            return Condition(column, levels=tuple(np.flatnonzero(taken).tolist()))
+        if below == side:
+            return Condition(column, high=threshold)
+        return Condition(column, low=threshold)
 
     def walk(self, max_depth: int | None = None) -> Iterator[Visit]:
         """The nodes depth first, left before right."""
@@ -143,11 +143,8 @@ class TreeView:
 
     def one_class_remark(self) -> list[str]:
         nodes = self.tree.nodes
-        if (
-            self.classes is None
-            or len(self.classes) < 2
-            or np.ptp(nodes.label[nodes.split == LEAF])
-        ):
+        n_classes = 0 if self.classes is None else len(self.classes)
+        if n_classes < 2 or np.ptp(nodes.label[nodes.split == LEAF]):
             return []
         label = self.prediction(len(nodes.split) - 1)
         return [f"This tree predicts one class, {label}, for every row. {ONE_CLASS_ADVICE}"]
@@ -158,23 +155,19 @@ class TreeView:
             legend += f" (probabilities of {', '.join(map(str, self.classes))})"
         lines = [legend, "* marks a leaf", ""]
         for visit in self.walk(max_depth):
-            node, split = visit.node, visit.path[-1].text() if visit.path else "root"
-            line = f"{'  ' * len(visit.path)}{visit.number}) {split}  {nodes.rows[node]}"
+            node, depth = visit.node, len(visit.path)
+            line = f"{'  ' * depth}{visit.number}) {visit.heading}  {nodes.rows[node]}"
             line += f"  {nodes.risk[node]:.6g}  {self.prediction(node)}"
             if self.classes is not None:
                 line += f" ({' '.join(f'{share:.3f}' for share in nodes.value[node])})"
-            lines.append(
-                line
-                + (" *" if self.is_leaf(node) else " ..." if len(visit.path) == max_depth else "")
-            )
+            mark = " *" if self.is_leaf(node) else " ..." if depth == max_depth else ""
+            lines.append(line + mark)
         lines += [line for remark in self.one_class_remark() for line in ("", remark)]
         return "\n".join(map(printable, lines))
 
     def rules(self) -> pd.DataFrame:
-        nodes, leaves = (
-            self.tree.nodes,
-            [visit for visit in self.walk() if self.is_leaf(visit.node)],
-        )
+        nodes = self.tree.nodes
+        leaves = [visit for visit in self.walk() if self.is_leaf(visit.node)]
         index = pd.Index([leaf.node for leaf in leaves], name="leaf")
         table = pd.DataFrame({"rule": [_rule(leaf.path) for leaf in leaves]}, index)
         if self.classes is None:
@@ -182,9 +175,8 @@ class TreeView:
         else:
             table["prediction"] = self.classes[nodes.label[index]]
             table["probability"] = nodes.value[index, nodes.label[index]]
-        return table.assign(
-            rows=nodes.rows[index], coverage=nodes.weight[index].sum(1) / nodes.weight[0].sum()
-        )
+        coverage = nodes.weight[index].sum(1) / nodes.weight[0].sum()
+        return table.assign(rows=nodes.rows[index], coverage=coverage)
 
 
 def _rule(path: Sequence[Condition]) -> str:
@@ -232,9 +224,8 @@ class TreeSummary(Report):
             pd.Index([visit.number for visit in self._visits], name="node"),
         )
         columns = ["node", "role", "feature", "left", "improve", "agree", "adj", "missing"]
-        self.splits = pd.DataFrame(
-            [row for visit in self._visits for row in self._rules(visit)], columns=columns
-        )
+        rules = [row for visit in self._visits for row in self._rules(visit)]
+        self.splits = pd.DataFrame(rules, columns=columns)
 
     def _rules(self, visit: Visit) -> Iterator[tuple]:
         view, nodes, splits = self._view, self._view.tree.nodes, self._view.tree.splits
@@ -242,19 +233,16 @@ class TreeSummary(Report):
             return
         found: list[tuple[str, Rules, tuple]] = [("primary", splits.primary, (split,))]
         for role, rules in (("competitor", splits.competitors), ("surrogate", splits.surrogates)):
-            found += [
-                (role, rules, (split, rank)) for rank in np.flatnonzero(rules.score[split] > 0)
-            ]
-        scale = (
-            1 if view.classes is not None else max(nodes.risk[visit.node], splits.risk_drop[split])
-        )
+            ranks = np.flatnonzero(rules.score[split] > 0)
+            found += [(role, rules, (split, rank)) for rank in ranks]
+        is_numeric = view.classes is None
+        scale = max(nodes.risk[visit.node], splits.risk_drop[split]) if is_numeric else 1
         for role, rules, index in found:
             condition, score = view.condition(rules, index, LEFT), rules.score[index]
-            scores = (
-                (np.nan, score, rules.adjusted[index])
-                if role == "surrogate"
-                else (score / scale, np.nan, np.nan)
-            )
+            if role == "surrogate":
+                scores: tuple = np.nan, score, rules.adjusted[index]
+            else:
+                scores = score / scale, np.nan, np.nan
             missing = nodes.rows[visit.node] - rules.rows[index]
             yield visit.number, role, condition.column.name, condition.text(), *scores, missing
 
@@ -267,15 +255,13 @@ class TreeSummary(Report):
         by_node = dict(iter(self.splits.groupby("node", sort=False)))
         for visit, complexity in zip(self._visits, self.nodes["complexity"], strict=True):
             node = visit.node
-            yield Title(f"Node {visit.number}: {visit.path[-1].text() if visit.path else 'root'}")
+            yield Title(f"Node {visit.number}: {visit.heading}")
             text = f"{nodes.rows[node]} rows, predicts {view.prediction(node)}"
             text += f", risk {nodes.risk[node]:.6g}"
             text += "" if view.is_leaf(node) else f", complexity {complexity:.6g}"
             if view.classes is not None:
-                shares = zip(view.classes, nodes.value[node], strict=True)
-                text += "\nprobabilities: " + ", ".join(
-                    f"{label} {share:.3f}" for label, share in shares
-                )
+                shares = map("{} {:.3f}".format, view.classes, nodes.value[node])
+                text += f"\nprobabilities: {', '.join(shares)}"
             yield text
             if visit.number in by_node:
                 yield by_node[visit.number].drop(columns=["node", "feature"]).set_index("role")

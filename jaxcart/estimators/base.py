@@ -15,17 +15,9 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from jaxcart.core.arrays import AnyArray
-from jaxcart.data import (
-    Dataset,
-    Schema,
-    formula_response,
-    read_labels,
-    read_numbers,
-    read_training,
-    read_weights,
-    take_rows,
-)
+from jaxcart.data import Dataset, Schema, formula_response, read_training, take_rows
 from jaxcart.data.pooling import pool
+from jaxcart.data.targets import read_labels, read_numbers, read_weights
 from jaxcart.runtime.devices import (
     check_device,
     fitting_on,
@@ -177,13 +169,14 @@ class Estimator(BaseEstimator):
             fitted["feature_names_in_"] = np.array(data.schema.names, object)
         if data.classes is not None:
             fitted["classes_"] = data.classes
-        kept = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
-        self.__dict__ = {**kept, **fitted, **attributes}
+        replace_fit(self, {**fitted, **attributes})
         return self
 
-    def _with(self, **options: Any) -> Self:
-        """A shallow copy with other options. A plain copy would lose a Device or a Mesh."""
-        return copy.copy(self).set_params(device=self.device, **options)
+    def _with(self, /, **options: Any) -> Self:
+        """A quick shallow copy with other options. A plain copy would lose a Device or a Mesh."""
+        model = object.__new__(type(self))
+        model.__dict__ = vars(self) | options
+        return model
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -243,9 +236,11 @@ class Estimator(BaseEstimator):
         return {**super().__getstate__(), "device": portable(self.device)}
 
 
-def is_fitted_name(name: str) -> bool:
-    """Fitted attributes end in an underscore, private ones too."""
-    return name.endswith("_") and not name.startswith("__")
+def replace_fit(model: BaseEstimator, fitted: Mapping[str, Any]) -> None:
+    """Swap all fitted attributes at once. They end in an underscore, private ones too."""
+    old = {name for name in vars(model) if name.endswith("_") and not name.startswith("__")}
+    kept = {name: value for name, value in vars(model).items() if name not in old}
+    model.__dict__ = {**kept, **fitted}
 
 
 class Classifier(ClassifierMixin, Estimator):

@@ -5,7 +5,7 @@ where they are undefined.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -191,18 +191,6 @@ class NamedScores:
                 return np.asarray(_on_device(self, predictions))
         with np.errstate(invalid="ignore", over="ignore"):
             return self(jax.tree.map(np.asarray, predictions))
-
-
-def score(
-    predictions: Predictions,
-    names: Sequence[str],
-    n_classes: int = 0,
-    positives: Sequence[int | None] | None = None,
-) -> np.ndarray:
-    """By default, the positive class is the last of two."""
-    if positives is None:
-        positives = [1 if n_classes == 2 else None] * len(names)
-    return NamedScores(tuple(names), n_classes, tuple(positives)).to_host(predictions)
 
 
 _on_device = jax.jit(NamedScores.__call__, static_argnums=0)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from numbers import Real
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxcart.core.predictions import Predictions
 from jaxcart.data import read_weights
 from jaxcart.display.tables import Block, Report, Title, format_numbers
 from jaxcart.metrics import inputs
-from jaxcart.metrics.catalog import score
+from jaxcart.metrics.catalog import NamedScores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -216,7 +217,7 @@ def _scored(
     if classes is not None:
         names = _LABEL_METRICS + (() if predictions.proba is None else _PROBA_METRICS)
     positive = None if classes is None or pos_label is None else classes.index(pos_label)
-    values = score(predictions, names, len(classes or ()), [positive] * len(names))
+    values = NamedScores(names, len(classes or ()), (positive,) * len(names)).to_host(predictions)
     return Evaluation(pd.Series(values, names), predictions, classes, pos_label, threshold)
 
 
@@ -338,9 +339,7 @@ def _with_groups(report: Evaluation, by: pd.DataFrame) -> Evaluation:
     groups = {}
     grouped = by.reset_index(drop=True).groupby(list(by.columns), dropna=False, observed=True)
     for key, members in grouped:
-        rows = members.index.to_numpy()
-        part = jax.tree.map(lambda array, rows=rows: array[rows], report.predictions)
-        groups[key if len(key) > 1 else key[0]] = _scored(
-            part, report.classes, report.pos_label, report.threshold
-        )
+        part = jax.tree.map(itemgetter(members.index.to_numpy()), report.predictions)
+        name = key if len(key) > 1 else key[0]
+        groups[name] = _scored(part, report.classes, report.pos_label, report.threshold)
     return replace(report, groups=groups, group_names=tuple(by.columns))

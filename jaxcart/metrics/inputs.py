@@ -37,26 +37,25 @@ def as_column(values: Any, name: str, n_rows: int | None = None) -> pd.Series:
     return pd.Series(values, copy=False).reset_index(drop=True).infer_objects()
 
 
-def refuse_missing(is_missing: np.ndarray, name: str, rows: pd.Index | None = None) -> None:
+def _refuse_missing(is_missing: np.ndarray, name: str, rows: pd.Index) -> None:
     """Name the first row that has no value."""
     if is_missing.any():
-        first = np.argmax(is_missing) if rows is None else rows[np.argmax(is_missing)]
         raise ValueError(
             f"{name} is missing in {is_missing.sum()} of {len(is_missing)} rows, first at row "
-            f"{first}. Drop those rows or fill them in."
+            f"{rows[np.argmax(is_missing)]}. Drop those rows or fill them in."
         )
 
 
 def code_labels(column: pd.Series, name: str) -> Labels:
     """The labels of a column from `as_column`."""
     codes, values = pd.factorize(column)
-    refuse_missing(codes < 0, name, column.index)
+    _refuse_missing(codes < 0, name, column.index)
     return Labels(codes, values.tolist())
 
 
 def read_scores(column: pd.Series, name: str) -> np.ndarray:
     """The numbers of a column from `as_column`. They may be infinite."""
-    refuse_missing(column.isna().to_numpy(), name, column.index)
+    _refuse_missing(column.isna().to_numpy(), name, column.index)
     if not pd.api.types.is_numeric_dtype(column):
         raise ValueError(f"{name} must be numbers, but holds values such as {column.iloc[0]!r}.")
     return column.to_numpy(float)

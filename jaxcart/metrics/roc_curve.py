@@ -116,15 +116,9 @@ class Roc(Report):
         std_error = _delong_variance(self.placements - other.placements, self.is_positive) ** 0.5
         with np.errstate(divide="ignore"):
             z = float(np.divide(difference, std_error)) if difference else 0.0
-        return RocTest(
-            self.pos_label,
-            (self.auc, other.auc),
-            difference,
-            std_error,
-            _normal_interval(difference, std_error, 0.95),
-            z,
-            float(2 * special.ndtr(-abs(z))),
-        )
+        ci = _normal_interval(difference, std_error, 0.95)
+        p_value = float(2 * special.ndtr(-abs(z)))
+        return RocTest(self.pos_label, (self.auc, other.auc), difference, std_error, ci, z, p_value)
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """Draw the curve with its best threshold. Pass the returned axes on to add more curves."""

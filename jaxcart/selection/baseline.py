@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from jaxcart.data import count_rows, read_numbers
+from jaxcart.data.targets import live_rows
 from jaxcart.selection.sample import Sample
 
 
@@ -29,8 +30,9 @@ class Mean(RegressorMixin, BaseEstimator):
     """Predicts the weighted mean of the training rows."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        live = None if sample_weight is None else sample_weight > 0
-        self.mean_ = np.average(read_numbers(y, live=live), weights=sample_weight)
+        self.mean_ = np.average(
+            read_numbers(y, live=live_rows(sample_weight)), weights=sample_weight
+        )
         return self
 
     def predict(self, X: Any) -> np.ndarray:

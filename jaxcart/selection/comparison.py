@@ -23,7 +23,7 @@ from jaxcart.selection.grid import Grid, RunOptions
 from jaxcart.selection.sample import Sample, Task
 from jaxcart.selection.scores import summarize
 from jaxcart.selection.scoring import Scoring, positive_of, resolve_scoring
-from jaxcart.selection.targets import share_table, share_test_table
+from jaxcart.selection.targets import share_rows, share_test_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -131,8 +131,8 @@ def compare(
     Comparison
     """
     _check_models(models)
-    train = share_table(models, X, y, sample_weight, groups)
-    held_back = None if test is None else share_test_table(models, test, y, train)
+    train = share_rows(models, X, y, sample_weight, groups)
+    held_back = None if test is None else share_test_rows(models, test, y, train)
     task = _shared_task(models, train.sample)
     codes, labels = train.sample.code_classes() if task == "classification" else (None, np.empty(0))
     folds, classes = train.sample.folds(cv, codes, random_state), labels.tolist()
@@ -214,9 +214,7 @@ def _assess(
     classes: list[Any],
     advance: Callable[[int], object],
 ) -> _Entry:
-    grid = Grid(
-        model, [{}], train, cv=folds, scoring=scoring, random_state=0, settings=RunOptions()
-    )
+    grid = Grid(model, [{}], train, folds, scoring, random_state=0, settings=RunOptions())
     by_fold = {key: table[0] for key, table in grid.run(advance).test.items()}
     start = time.perf_counter()  # After the folds, which have done most of the compiling.
     fitted = train.fit(clone(model))

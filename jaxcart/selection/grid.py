@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -48,7 +48,6 @@ class Grid:
         estimator: Any,
         candidates: Sequence[Options],
         sample: Sample,
-        *,
         cv: Any,
         scoring: Any,
         random_state: Any,
@@ -61,7 +60,7 @@ class Grid:
 
         _refuse_other_processes(estimator, candidates)
         ours = _can_batch(estimator) and not sample.fit_params
-        first = (_variant if ours else configure)(estimator, candidates[0])
+        first = estimator._with(**candidates[0]) if ours else configure(estimator, candidates[0])
         self.task = sample.task(first)
         codes = classes = device = None
         if ours:
@@ -103,7 +102,7 @@ class Grid:
     def _read(self, options: Options) -> Dataset:
         reading = {name: options[name] for name in _READING_OPTIONS if name in options}
         if (key := _identity(reading)) not in self._datasets:
-            reader = _variant(self.estimator, reading)
+            reader = self.estimator._with(**reading)
             self._datasets[key] = reader._read(self.sample.X, self.sample.y, self.sample.weight)
         return self._datasets[key]
 
@@ -114,7 +113,7 @@ class Grid:
         """The valid candidates, by the options that a batch cannot vary."""
         groups: dict[Hashable, tuple[Options, list[int]]] = {}
         for candidate, options in enumerate(self.candidates):
-            model = _variant(self.estimator, options)
+            model = self.estimator._with(**options)
             try:
                 model._check_options()
                 model._check_shared_options()
@@ -205,27 +204,27 @@ class _Job:
 
     def fit(self, model: Any, candidate: int, fold: int) -> Fits:
         try:
-            return self._fit(model, Fits(fold, [candidate]))
+            return self._fit(model, candidate, fold)
         except Exception as error:
             if self.settings.error_score == "raise":
                 raise
             # A traceback would keep the fold's rows alive.
             return Fits(fold, [candidate], error=error.with_traceback(None))
 
-    def _fit(self, model: Any, fits: Fits) -> Fits:
-        train, test = self.sample.split(model, self.folds, fits.fold)
+    def _fit(self, model: Any, candidate: int, fold: int) -> Fits:
+        train, test = self.sample.split(model, self.folds, fold)
         start = time.perf_counter()
         train.fit(model)
         fitted = time.perf_counter()
-        scores = self.scoring.of_model(model, test, self.classes)
-        seconds = time.perf_counter() - fitted
-        fits = replace(fits, test=scores, fit_seconds=fitted - start, score_seconds=seconds)
+        on_test = self.scoring.of_model(model, test, self.classes)
+        seconds = fitted - start, time.perf_counter() - fitted
+        on_train, held_out = {}, None
         if self.settings.train_scores:
-            fits = replace(fits, train=self.scoring.of_model(model, train, self.classes))
+            on_train = self.scoring.of_model(model, train, self.classes)
         if self.settings.held_out:
             method = "predict_proba" if self.classes and hasattr(model, "predict_proba") else None
-            fits = replace(fits, held_out=predict(model, test, self.classes, method)[0])
-        return fits
+            held_out, _ = predict(model, test, self.classes, method)
+        return Fits(fold, [candidate], on_test, on_train, *seconds, held_out)
 
 
 def configure(estimator: Any, options: Options) -> Any:
@@ -235,13 +234,6 @@ def configure(estimator: Any, options: Options) -> Any:
         for name, value in options.items()
     }
     return clone(estimator).set_params(**fresh)
-
-
-def _variant(estimator: Any, options: Options) -> Any:
-    """A shallow copy with some options changed: far quicker than `configure`."""
-    model = object.__new__(type(estimator))
-    vars(model).update(vars(estimator), **options)
-    return model
 
 
 def _refuse_other_processes(estimator: Any, candidates: Sequence[Options]) -> None:

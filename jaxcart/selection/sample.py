@@ -14,7 +14,7 @@ from sklearn.utils import get_tags, indexable
 
 from jaxcart.core.folds import Folds
 from jaxcart.data import count_rows, formula_response, read_weights, take_rows
-from jaxcart.data.targets import read_classes
+from jaxcart.data.targets import check_length, live_rows, read_classes
 from jaxcart.metrics.inputs import as_column
 from jaxcart.training.folds import resolve_folds
 
@@ -35,6 +35,11 @@ class Sample:
     def n_rows(self) -> int:
         return count_rows(self.X)
 
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """What ``fit`` and scorers take by position."""
+        return (self.X,) if self.y is None else (self.X, self.y)
+
     def take(self, rows: np.ndarray) -> "Sample":
         """Some rows, by position."""
         fit_params = {
@@ -48,9 +53,8 @@ class Sample:
 
     def present(self) -> "Sample":
         """Without the rows of weight 0."""
-        if self.weight is None or self.weight.all():
-            return self
-        return self.take(np.flatnonzero(self.weight))
+        live = live_rows(self.weight)
+        return self if live is None else self.take(np.flatnonzero(live))
 
     def split(self, model: Any, folds: Folds, fold: int) -> tuple["Sample", "Sample"]:
         """A fold's training and held-out rows."""
@@ -70,7 +74,7 @@ class Sample:
             options.setdefault(f"{prefix}sample_weight", self.weight)
         if self.groups is not None and isinstance(model, GridSearchCV | RandomizedSearchCV):
             options["groups"] = self.groups
-        model.fit(self.X, *([] if self.y is None else [self.y]), **options)
+        model.fit(*self.arguments, **options)
         return model
 
     def task(self, model: Any) -> Task:
@@ -83,9 +87,8 @@ class Sample:
 
     def code_classes(self) -> tuple[Any, np.ndarray]:
         """The class code of each row, and the sorted classes."""
-        live = None if self.weight is None else self.weight > 0
         with jax.enable_x64(True):
-            return read_classes(self.y, self.n_rows, live)
+            return read_classes(self.y, self.n_rows, live_rows(self.weight))
 
     def folds(self, cv: Any, codes: Any, random_state: Any, device: Any = None) -> Folds:
         """An integer ``cv`` is stratified if there are class ``codes``."""
@@ -120,11 +123,8 @@ def read_sample(
         y = shared_response(list(filter(None, distinct)), X)
     [X], [y] = indexable(X), indexable(y)
     n_rows = count_rows(X)
-    if y is not None and count_rows(y) != n_rows:
-        raise ValueError(
-            f"X has {n_rows:,} rows but y has {count_rows(y):,}: found input variables with "
-            "inconsistent numbers of samples. Pass one value for each row."
-        )
+    if y is not None:
+        check_length("y", count_rows(y), n_rows)
     return Sample(X, y, read_weights(sample_weight, n_rows), groups, fit_params or {})
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from jaxcart.core.predictions import Predictions
-from jaxcart.data import read_numbers
+from jaxcart.data.targets import live_rows, read_numbers
 from jaxcart.metrics.catalog import METRICS, NamedScores
 from jaxcart.metrics.inputs import as_column, code_labels, sorted_classes
 from jaxcart.selection.sample import Sample, Task, formulas_of, read_sample
@@ -102,9 +102,8 @@ def resolve_scoring(scoring: Any, task: Task) -> Scoring:
         title = scoring if isinstance(scoring, str) else "score"
         return Scoring({"score": _resolve_scorer(scoring, task)}, title=title)
     if isinstance(scoring, list | tuple | set) and all(isinstance(name, str) for name in scoring):
-        scoring = {
-            name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
-        }
+        names = sorted(scoring) if isinstance(scoring, set) else scoring
+        scoring = {name: name for name in names}
     if not (isinstance(scoring, Mapping) and scoring):
         raise ValueError(
             "scoring must be a metric's name, a list of names, a scorer(estimator, X, y), or a "
@@ -128,7 +127,7 @@ def predict(
     Also returns the classes that the codes refer to: those given, then any that are new.
     """
     weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight
-    live = None if weight.all() else weight > 0
+    live = live_rows(rows.weight)
     predicted = as_column(model.predict(rows.X), "The prediction")
     if not classes:
         return Predictions(read_numbers(rows.y, live=live), weight, predicted.to_numpy(float)), []
@@ -193,12 +192,10 @@ def _resolve_scorer(scorer: Any, task: Task) -> str | Callable[..., Any]:
 
 
 def _call(scorer: Callable[..., Any], model: Any, rows: Sample) -> Any:
-    target = [] if rows.y is None else [rows.y]
     if rows.weight is None:
-        return scorer(model, rows.X, *target)
+        return scorer(model, *rows.arguments)
     function = getattr(scorer, "_score_func", scorer)  # What make_scorer wraps.
     if "sample_weight" in inspect.signature(function).parameters:
-        return scorer(model, rows.X, *target, sample_weight=rows.weight)
+        return scorer(model, *rows.arguments, sample_weight=rows.weight)
     warnings.warn(f"The scorer {scorer} takes no sample_weight, so it is unweighted.", stacklevel=1)
-    rows = rows.present()
-    return scorer(model, rows.X, *([] if rows.y is None else [rows.y]))
+    return scorer(model, *rows.present().arguments)

@@ -14,7 +14,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcart.core.folds import Folds
-from jaxcart.estimators.base import check_choice, is_fitted_name
+from jaxcart.estimators.base import check_choice, replace_fit
 from jaxcart.progress import progress_bar
 from jaxcart.selection.choice import choose
 from jaxcart.selection.grid import Grid, RunOptions
@@ -159,8 +159,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             )
         with progress_bar(n_candidates * n_folds, "Searching", enabled=self.progress) as advance:
             fitted = self._conclude(grid, grid.run(advance))
-        kept = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
-        self.__dict__ = kept | fitted
+        replace_fit(self, fitted)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -172,9 +171,8 @@ class GridSearchCV(model_selection.GridSearchCV):
         rows = read_sample(X, y, sample_weight, formulas=formulas_of(model))
         task = rows.task(model)
         classes = np.asarray(model.classes_).tolist() if task == "classification" else []
-        return resolve_scoring(self.scoring, task).of_model(model, rows, classes)[
-            self.refit_metric_
-        ]
+        scores = resolve_scoring(self.scoring, task).of_model(model, rows, classes)
+        return scores[self.refit_metric_]
 
     @property
     def scorer_(self) -> Any:
@@ -233,21 +231,16 @@ class GridSearchCV(model_selection.GridSearchCV):
         if not candidates:
             raise ValueError("param_grid has no candidates. Give a dict such as {'cp': [0.01]}.")
         formulas = grid_formulas(self.estimator, candidates)
-        return Grid(
-            self.estimator,
-            candidates,
-            read_sample(X, y, weight, groups, formulas=formulas, fit_params=fit_params),
-            cv=self.cv,
-            scoring=self.scoring,
-            random_state=self.random_state,
-            settings=RunOptions(
-                train_scores=self.return_train_score,
-                refit=bool(self.refit),
-                error_score=self.error_score,
-                n_jobs=self.n_jobs,
-                pre_dispatch=self.pre_dispatch,
-            ),
+        sample = read_sample(X, y, weight, groups, formulas=formulas, fit_params=fit_params)
+        settings = RunOptions(
+            train_scores=self.return_train_score,
+            refit=bool(self.refit),
+            error_score=self.error_score,
+            n_jobs=self.n_jobs,
+            pre_dispatch=self.pre_dispatch,
         )
+        cv, scoring = self.cv, self.scoring
+        return Grid(self.estimator, candidates, sample, cv, scoring, self.random_state, settings)
 
     def _deciding_key(self, keys: list[str]) -> str:
         if not isinstance(self.refit, str) or keys == ["score"]:

@@ -10,7 +10,7 @@ from jaxcart.selection.sample import Sample, formulas_of, read_sample, same_valu
 
 
 @dataclass(frozen=True)
-class SharedTable:
+class SharedRows:
     """Rows for several models, and the columns that hold their target or are part of it."""
 
     sample: Sample
@@ -25,9 +25,9 @@ class SharedTable:
         return replace(self.sample, X=drop_columns(self.sample.X, self.withheld))
 
 
-def share_table(
+def share_rows(
     models: Mapping[Any, Any], X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-) -> SharedTable:
+) -> SharedRows:
     """Find the target: ``y`` is its values, a column's name, or None for the formulas' response."""
     distinct = dict.fromkeys(formula for model in models.values() for formula in formulas_of(model))
     formulas = [formula for formula in distinct if formula and response_columns(formula)]
@@ -48,18 +48,16 @@ def share_table(
         name = getattr(y, "name", None)
         if isinstance(name, str) and is_frame(X) and name in open_table(X):
             withheld |= {name} if same_values(split_target(X, name)[1], y) else set()
-    return SharedTable(read_sample(X, y, sample_weight, groups), frozenset(withheld))
+    return SharedRows(read_sample(X, y, sample_weight, groups), frozenset(withheld))
 
 
-def share_test_table(
-    models: Mapping[Any, Any], test: Any, y: Any, train: SharedTable
-) -> SharedTable:
+def share_test_rows(models: Mapping[Any, Any], test: Any, y: Any, train: SharedRows) -> SharedRows:
     """The test rows: a pair ``(X, y)``, or a table if ``y`` was a name or came from formulas."""
     if isinstance(test, tuple | list) and len(test) == 2:
-        return SharedTable(read_sample(*test), train.withheld)
+        return SharedRows(read_sample(*test), train.withheld)
     if not (is_frame(test) and (y is None or isinstance(y, str))):
         raise ValueError(
             "test must be a pair (X_test, y_test), or a table that holds the target's column when "
             "y is that column's name."
         )
-    return share_table(models, test, y)
+    return share_rows(models, test, y)

@@ -84,15 +84,9 @@ def cross_validate(
     -------
     CrossValidation
     """
-    grid = Grid(
-        estimator,
-        [{}],
-        read_sample(X, y, sample_weight, groups, formulas=formulas_of(estimator)),
-        cv=cv,
-        scoring=scoring,
-        random_state=random_state,
-        settings=RunOptions(return_train_score, held_out=return_predictions, n_jobs=n_jobs),
-    )
+    sample = read_sample(X, y, sample_weight, groups, formulas=formulas_of(estimator))
+    settings = RunOptions(return_train_score, held_out=return_predictions, n_jobs=n_jobs)
+    grid = Grid(estimator, [{}], sample, cv, scoring, random_state, settings)
     if return_predictions and grid.task is None:
         raise ValueError("return_predictions needs a classifier or a regressor of one target.")
     with progress_bar(len(grid.folds), "Cross-validating", enabled=progress) as advance:

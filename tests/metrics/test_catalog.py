@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from jaxcart.core import metrics as core
 from jaxcart.core.predictions import Predictions
-from jaxcart.metrics.catalog import METRICS, NamedScores, score
+from jaxcart.metrics.catalog import METRICS, NamedScores
 
 OF_CLASSES = tuple(name for name, metric in METRICS.items() if metric.for_classes)
 OF_NUMBERS = tuple(name for name in METRICS if name not in OF_CLASSES)
@@ -23,6 +23,15 @@ class Replay(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X):
         return self.proba
+
+
+def named(names, n_classes=0):
+    """The positive class is the last of two."""
+    return NamedScores(tuple(names), n_classes, (1 if n_classes == 2 else None,) * len(names))
+
+
+def score(predictions, names, n_classes=0):
+    return named(names, n_classes).to_host(predictions)
 
 
 def classified(rng, n_classes, models=(), n_rows=60):
@@ -98,8 +107,7 @@ def test_the_compiled_metrics_equal_numpys(n_classes, x64):
     rng = np.random.default_rng(3)
     batch = classified(rng, n_classes, (4,)) if n_classes else regressed(rng, (4,))
     names = OF_CLASSES if n_classes else OF_NUMBERS
-    positives = (1 if n_classes == 2 else None,) * len(names)
-    compiled = jax.jit(NamedScores(names, n_classes, positives))(batch)
+    compiled = jax.jit(named(names, n_classes))(batch)
     np.testing.assert_allclose(compiled, score(batch, names, n_classes), 1e-12, 1e-14)
 
 

@@ -87,13 +87,10 @@ def plot_path(
     named, rest = np.split(active, [len(SERIES) - 1])  # Yellow is too pale for a line.
 
     marker = "o" if len(alphas) == 1 else ""
-    entries = [
-        (
-            ax.plot(alphas, coef[:, column], color=colour, marker=marker)[0],
-            short_name(names[column]),
-        )
-        for column, colour in zip(named, SERIES, strict=False)
-    ]
+    entries = []
+    for column, colour in zip(named, SERIES, strict=False):
+        (line,) = ax.plot(alphas, coef[:, column], color=colour, marker=marker)
+        entries.append((line, short_name(names[column])))
     if len(rest):
         lines = ax.plot(alphas, coef[:, rest], color=FAINT, marker=marker, linewidth=0.8, zorder=1)
         entries.append((lines[0], f"{len(rest):,} more"))
