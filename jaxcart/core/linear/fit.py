@@ -6,9 +6,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxcart.core.arrays import AnyArray, pytree, require_x64
+from jaxcart.core.linear.descent import solve
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
-from jaxcart.core.linear.newton import sample_stride, solve, start
+from jaxcart.core.linear.newton import Newton, sample_stride, start
 from jaxcart.core.linear.problem import Flag, Problem, Scalar, measure, original_scale
 
 
@@ -67,10 +68,9 @@ def fit_linear(
     units = measure(design, y, weight, family, fit_intercept=fit_intercept, standardize=standardize)
     problem = Problem(design, y, weight, units, family)
 
+    options = {"alpha": alpha, "l1_ratio": l1_ratio, "tol": tol, "max_iter": max_iter}
     _, solutions = lax.scan(
-        lambda state, stride: solve(
-            problem, state, alpha, l1_ratio, tol=tol, max_iter=max_iter, stride=stride
-        ),
+        lambda state, stride: solve(problem, state, method=Newton, stride=stride, **options),
         start(problem, penalised=alpha > 0),
         jnp.array(sorted({sample_stride(design, units.null.size), 1}, reverse=True)),
     )

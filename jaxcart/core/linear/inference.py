@@ -10,6 +10,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
 from jaxcart.core.arrays import pytree
+from jaxcart.core.linear.descent import Solution
 from jaxcart.core.linear.design import (
     Slab,
     cross_product,
@@ -19,7 +20,6 @@ from jaxcart.core.linear.design import (
     zeros_like_result,
 )
 from jaxcart.core.linear.families import Gaussian, Loss, Probit, by_output
-from jaxcart.core.linear.newton import Solution
 from jaxcart.core.linear.problem import (
     Matrix,
     Problem,
@@ -161,10 +161,8 @@ def _covariances(
     lift = 1 + 1e-13 * solution.separated * jnp.eye(len(free))
 
     def invert(information: Array) -> Array:
-        inverse = cho_solve(
-            (cholesky(restrict(information * lift, free)), True), jnp.diag(free * 1.0)
-        )
-        return jnp.where(free[:, None], inverse, 0)
+        factor = cholesky(restrict(information * lift, free))
+        return jnp.where(free[:, None], cho_solve((factor, True), jnp.diag(free * 1.0)), 0)
 
     inverse = invert(sums["expected"])
     bread = invert(sums["observed"]) if "observed" in sums else inverse

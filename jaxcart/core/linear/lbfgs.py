@@ -1,20 +1,17 @@
-"""L-BFGS, for smooth objectives with too many coefficients for a Hessian.
+"""L-BFGS, for smooth objectives with too many coefficients for a Hessian."""
 
-Like Newton's method here, it is a machine that asks for the loss at one point after another, so
-that its loop can run on the device or on the host.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.linear.descent import Evaluation, Solution, Trial
 from jaxcart.core.linear.families import Gaussian
-from jaxcart.core.linear.newton import Evaluation, Solution, Trial, cheapest_equivalent
+from jaxcart.core.linear.newton import cheapest_equivalent
 from jaxcart.core.linear.problem import (
     Coefficients,
     Penalty,
@@ -22,7 +19,6 @@ from jaxcart.core.linear.problem import (
     Scalar,
     elastic_net,
     free_parameters,
-    loss_and_gradient,
 )
 
 _MEMORY = 20  # Steps.
@@ -71,20 +67,9 @@ class LbfgsState:
     n_iter: Array
 
 
-def solve_lbfgs(problem: Problem, start: Coefficients, alpha: Scalar, **options: Any) -> Solution:
-    """Minimise the ridge objective. The options are those of `Lbfgs`."""
-    solver = Lbfgs(problem, alpha, **options)
-
-    def advance(descent: LbfgsState) -> LbfgsState:
-        return solver.advance(descent, loss_and_gradient(problem, solver.trial(descent).point))
-
-    last = lax.while_loop(lambda at: solver.trial(at).goes_on, advance, solver.begin(start))
-    return solver.end(last)
-
-
 @dataclass(frozen=True)
 class Lbfgs:
-    """The steps of `solve_lbfgs`, which go on until no slope is above ``tol``.
+    """A method for `descent.solve` with a ridge penalty. It ends when no slope is above ``tol``.
 
     Without a Hessian, aliased terms share their effect and only complete separation is found.
     """
@@ -102,13 +87,15 @@ class Lbfgs:
 
     def trial(self, descent: LbfgsState) -> Trial:
         goes_on = (jnp.abs(descent.gradient).max() > self.tol) & (descent.n_iter < self.max_iter)
-        return Trial(self._frame.coefficients(descent.point + descent.step), goes_on)
+        point = self._frame.coefficients(descent.point + descent.step)
+        return Trial(point, goes_on, is_new=jnp.array(True))
 
-    def advance(self, descent: LbfgsState, found: Evaluation) -> LbfgsState:
+    def advance(self, descent: LbfgsState, evaluate: Callable[..., Evaluation]) -> LbfgsState:
         """Move to the trial's point if that is lower, else try a shorter step."""
         point, coefficients = descent.point + descent.step, self.trial(descent).point
-        value = found[0] + self._penalty(coefficients)
-        gradient = self._frame.gradient(found[1] + self._penalty.l2 * coefficients)
+        loss, loss_gradient = evaluate(descent)
+        value = loss + self._penalty(coefficients)
+        gradient = self._frame.gradient(loss_gradient + self._penalty.l2 * coefficients)
         direction, memory = _directions().update(gradient, descent.memory, point)
         moved = LbfgsState(point, value, gradient, -direction, memory, descent.n_iter + 1)
 
@@ -124,13 +111,12 @@ class Lbfgs:
         accept = falls | (descent.n_iter < 0)
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed)
 
-    def end(self, descent: LbfgsState) -> Solution:
+    def end(self, descent: LbfgsState) -> tuple[Coefficients, Solution]:
         is_exact = (self.alpha == 0) & (descent.value < 1e-5)
         separated = is_exact & (not isinstance(self.problem.family, Gaussian))
-        return Solution(
-            coefficients=cheapest_equivalent(
-                self._frame.coefficients(descent.point), self._penalty
-            ),
+        point = cheapest_equivalent(self._frame.coefficients(descent.point), self._penalty)
+        return point, Solution(
+            coefficients=point,
             estimable=self.problem.units.usable,
             n_iter=descent.n_iter,
             converged=(jnp.abs(descent.gradient).max() <= self.tol) & ~separated,

@@ -13,9 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.linear.descent import Evaluation, Solution, Trial
 from jaxcart.core.linear.design import Design, matmul
 from jaxcart.core.linear.families import Gaussian
 from jaxcart.core.linear.problem import (
@@ -29,7 +30,6 @@ from jaxcart.core.linear.problem import (
     free_parameters,
     gram,
     hessian,
-    loss_and_gradient,
 )
 from jaxcart.core.linear.quadratic import (
     clearly_independent,
@@ -46,19 +46,6 @@ _FLAT = 1e-11  # Rows with less curvature than this have probabilities of 0 or 1
 _SAMPLE_TOL = 1e-2  # A sample's optimum is further than this from that of all rows.
 _SAMPLE_STEPS = 8
 _SAMPLE_ROWS = 2**16
-
-Evaluation = tuple[Array, Array]  # The loss and its gradient.
-
-
-@pytree
-class Solution:
-    """Where a solver ended, in the problem's units."""
-
-    coefficients: Float[AnyArray, "outputs terms"]
-    estimable: Bool[AnyArray, " terms"]  # False if constant or, without a penalty, aliased.
-    n_iter: Int[AnyArray, ""]
-    converged: Bool[AnyArray, ""]
-    separated: Bool[AnyArray, ""]  # In some direction the likelihood rises for ever.
 
 
 @pytree
@@ -119,39 +106,11 @@ def start(problem: Problem, *, penalised: Flag = False) -> WarmStart:
     )
 
 
-@pytree
-class Trial:
-    """Where a search needs the loss and its gradient next, if it goes on."""
-
-    point: Coefficients
-    goes_on: Bool[Array, ""]
-
-
-def solve(
-    problem: Problem, state: WarmStart, alpha: Scalar, l1_ratio: Scalar, **options: Any
-) -> tuple[WarmStart, Solution]:
-    """Minimise the objective from ``state``, which for ``alpha=0`` must not be a penalised fit.
-
-    The options are those of `Solver`.
-    """
-    solver = Solver(problem, alpha, l1_ratio, **options)
-
-    def evaluate(search: NewtonState) -> Evaluation:
-        return loss_and_gradient(problem, solver.trial(search).point, solver.stride)
-
-    search = lax.while_loop(
-        lambda search: solver.trial(search).goes_on,
-        lambda search: solver.advance(search, evaluate),
-        solver.begin(state),
-    )
-    return solver.end(search)
-
-
 @dataclass(frozen=True)
-class Solver:
-    """The steps of `solve`.
+class Newton:
+    """A method for `descent.solve`. With ``alpha=0`` it must not start from a penalised fit.
 
-    With a ``stride`` above 1, they only warm the state up, roughly and on a sample of the tiles.
+    With a ``stride`` above 1, it only warms the state up, roughly and on a sample of the tiles.
     ``renew`` replaces a worn Hessian first. Ask for it every few penalties of a path: models in a
     batch then pay for that pass together, and none depends on another's data.
     """
@@ -183,7 +142,7 @@ class Solver:
 
     def trial(self, search: NewtonState) -> Trial:
         goes_on = ~search.converged & ~search.separated & (search.n_iter <= self._limit)
-        return Trial(search.state.coefficients + _step(search), goes_on)
+        return Trial(search.state.coefficients + _step(search), goes_on, search.length > 0)
 
     def advance(
         self, search: NewtonState, evaluate: Callable[[NewtonState], Evaluation]
@@ -323,10 +282,8 @@ def _bfgs(hessian: Matrix, step: Array, change: Array) -> Matrix:
     """The nearest Hessian that explains how the gradient changed over a step."""
     predicted = matmul(hessian, step)
     seen, expected = matmul(step, change), matmul(step, predicted)
-    updated = (
-        hessian + jnp.outer(change, change) / seen - jnp.outer(predicted, predicted) / expected
-    )
-    return jnp.where((seen > 1e-20) & (expected > 1e-20), updated, hessian)
+    gained, lost = jnp.outer(change, change) / seen, jnp.outer(predicted, predicted) / expected
+    return jnp.where((seen > 1e-20) & (expected > 1e-20), hessian + gained - lost, hessian)
 
 
 def _size(state: WarmStart, coefficients: Array) -> Array:

@@ -136,10 +136,11 @@ def elastic_net(units: Units, alpha: Scalar, l1_ratio: Scalar) -> Penalty:
 
 
 def original_scale(units: Units, coefficients: AnyArray) -> AnyArray:
-    """Coefficients of the columns as the user gave them. Leading axes are kept."""
+    """Coefficients of the columns as the user gave them. Leading axes of both are kept."""
     xp = namespace(units.scale, coefficients)
-    raw = coefficients / units.scale * units.y_scale
-    intercept = raw[..., 0] - (raw[..., 1:] * units.shift).sum(axis=-1) + units.y_shift
+    raw = coefficients / units.scale[..., None, :] * units.y_scale[..., None, None]
+    shifted = (raw[..., 1:] * units.shift[..., None, :]).sum(axis=-1)
+    intercept = raw[..., 0] - shifted + units.y_shift[..., None]
     return xp.concatenate([intercept[..., None], raw[..., 1:]], axis=-1)
 
 

@@ -1,6 +1,7 @@
 """What logistic and linear regression share: fitting, paths, searches and summaries."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,11 +11,11 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from jaxcart.core.arrays import AnyArray
-from jaxcart.core.linear.newton import Solution
+from jaxcart.core.linear.descent import Solution
 from jaxcart.data import Dataset
 from jaxcart.display.linear import LinearPath, LinearSummary
 from jaxcart.estimators.base import Estimator, check_choice, check_number
-from jaxcart.estimators.linear.prediction import Recipe, Response, predict_links, recipe_for
+from jaxcart.estimators.linear.prediction import Recipe, predict_links, recipe_for
 from jaxcart.estimators.linear.search import PenaltySearch
 from jaxcart.estimators.linear.summary import INTERCEPT, Statistics, gather, summarise
 from jaxcart.runtime.devices import fitting_on, spans_processes
@@ -25,32 +26,36 @@ from jaxcart.training.linear.diagnostics import (
     warn_of_failures,
     warn_of_unseen_levels,
 )
+from jaxcart.training.linear.response import Response, classes_present
 from jaxcart.training.linear.solving import Models, SolverOptions, set_up
 from jaxcart.training.linear.staging import stage
 from jaxcart.training.linear.terms import lay_out
-from jaxcart.training.linear.weighting import (
-    Balance,
-    classes_present,
-    recode,
-    without_absent_rows,
-)
+from jaxcart.training.linear.weighting import Balance, without_absent_rows
 from jaxcart.training.linear.wide import Stopping
 from jaxcart.training.request import FoldResult, Request
 
 
-class LinearModel(Estimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearOptions(Estimator):
+    """The options of both estimators, apart from `LinearModel`'s fitted attributes."""
+
+    alpha: float = 0.0
+    l1_ratio: float = 1.0
+    standardize: bool = True
+    fit_intercept: bool = True
+    missing: str = "error"
+    max_iter: int = 1000
+    tol: float = 1e-8
+    formula: str | None = None
+    categorical_features: Any = None
+    device: Any = None
+
+
+class LinearModel(LinearOptions):
     """A generalised linear model with an elastic-net penalty."""
 
     _interactions = True
     _batch_options: ClassVar[frozenset[str]] = frozenset({"alpha", "l1_ratio"})
-
-    alpha: float
-    l1_ratio: float
-    standardize: bool
-    fit_intercept: bool
-    missing: str
-    max_iter: int
-    tol: float
 
     coef_: np.ndarray
     intercept_: Any
@@ -103,13 +108,13 @@ class LinearModel(Estimator):
             refuse_across_processes("path", "Call fit for each alpha.")
         data = self._read_to_fit(X, y, sample_weight)
         with fitting_on(self.device):
-            models, present = self._set_up(data)
+            models = self._set_up(data)
             grid = self._grid(alphas, models)
             solutions = dict(models.solutions([(alpha, float(self.l1_ratio)) for alpha in grid]))
             coefficients, explained = [], []
             for alpha in grid:
                 solution = solutions[alpha, self.l1_ratio]
-                coefficients.append(self._publish(models, solution, present, alpha))
+                coefficients.append(_own_coefficients(models, solution, alpha))
                 found = programs.assess(models.problem, solution, None, covariances="none")
                 explained.append(1 - float(found.deviance) / (float(found.null_deviance) or np.nan))
         failures = count_failures(list(solutions.values()))
@@ -141,39 +146,29 @@ class LinearModel(Estimator):
 
     def _options(self, data: Dataset) -> SolverOptions:
         return SolverOptions(
+            target=self._target(data),
             fit_intercept=bool(self.fit_intercept and data.schema.intercept),
             standardize=bool(self.standardize),
             impute=self.missing == "impute",
             limits=Stopping(float(self.tol), int(self.max_iter)),
         )
 
-    def _set_up(self, data: Dataset) -> tuple[Models, np.ndarray]:
-        """The one model of all rows, and which classes it has."""
-        target, options = self._target(data), self._options(data)
+    def _set_up(self, data: Dataset) -> Models:
+        """The one model of all rows."""
+        options = self._options(data)
         layout = lay_out(data.schema, options.fit_intercept)
         weight = self._balance().weights(data)
         present = classes_present(data, None if weight.all() else weight)
         data = without_absent_rows(data, weight)
-        family = Response(target.link, int(present.sum())).family
-        staged = stage(data, layout, self.device, n_models=family.n_outputs)
-        y = recode(data.y, present)
-        return set_up(staged, family, y, np.asarray(data.weight), options), present
-
-    def _publish(
-        self, models: Models, solution: Solution, present: np.ndarray, alpha: float
-    ) -> np.ndarray:
-        """The intercept and the model's own columns, for all classes."""
-        target = self._target(models.staged.data)
-        coefficients = target.publish(models.coefficients(solution), present, penalised=alpha > 0)
-        return coefficients[:, np.append(True, models.included)]
+        n_outputs = options.target.family_of(present).n_outputs
+        staged = stage(data, layout, self.device, n_models=n_outputs)
+        return set_up(staged, np.asarray(data.weight), present, options)
 
     def _fit(self, data: Dataset) -> dict[str, Any]:
-        models, present = self._set_up(data)
+        models = self._set_up(data)
         ((setting, solution),) = models.solutions([(float(self.alpha), float(self.l1_ratio))])
-        coefficients = self._publish(models, solution, present, self.alpha)
-        classes = None if data.classes is None else data.classes[present]
-        estimates = coefficients[present] if len(coefficients) > 1 else coefficients
-        statistics = gather(models, solution, setting, self._target(data).link, classes, estimates)
+        coefficients = _own_coefficients(models, solution, self.alpha)
+        statistics = gather(models, solution, setting, coefficients)
 
         pairs = zip(statistics.terms, statistics.separating, strict=True)
         separating = [term for term, separates in pairs if separates and term != INTERCEPT]
@@ -195,8 +190,7 @@ class LinearModel(Estimator):
             _check_penalty(given.get("alpha", self.alpha), given.get("l1_ratio", self.l1_ratio))
             for given in request.candidates
         ]
-        target, options = self._target(data), self._options(data)
-        search = PenaltySearch(data, request, settings, target, options, self._balance())
+        search = PenaltySearch(data, request, settings, self._options(data), self._balance())
         with jax.enable_x64(True):
             search.run(self.device, report)
 
@@ -234,6 +228,11 @@ class LinearModel(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "impute"
         return tags
+
+
+def _own_coefficients(models: Models, solution: Solution, alpha: float) -> np.ndarray:
+    """The intercept and a single model's own columns, for all classes."""
+    return models.coefficients(solution, alpha)[:, np.append(True, models.included)]
 
 
 def _check_penalty(alpha: Any, l1_ratio: Any) -> tuple[float, float]:

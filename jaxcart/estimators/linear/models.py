@@ -1,5 +1,6 @@
 """The public estimators."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -9,10 +10,11 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.data import Dataset
 from jaxcart.estimators.base import Classifier, Regressor, check_choice
 from jaxcart.estimators.linear.base import LinearModel
-from jaxcart.estimators.linear.prediction import Response
+from jaxcart.training.linear.response import Response
 from jaxcart.training.linear.weighting import Balance
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(Classifier, LinearModel):
     """Logit, probit and multinomial regression: R's ``glm``, and with a penalty ``glmnet``.
 
@@ -61,38 +63,10 @@ class LogisticRegression(Classifier, LinearModel):
     n_iter_ : int
     """
 
-    def __init__(
-        self,
-        *,
-        link: str = "logit",
-        alpha: float = 0.0,
-        l1_ratio: float = 1.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        missing: str = "error",
-        max_iter: int = 1000,
-        tol: float = 1e-8,
-        class_weight: Any = None,
-        downsample: float | None = None,
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.link = link
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.missing = missing
-        self.max_iter = max_iter
-        self.tol = tol
-        self.class_weight = class_weight
-        self.downsample = downsample
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
-        self.random_state = random_state
+    link: str = "logit"
+    class_weight: Any = None
+    downsample: float | None = None
+    random_state: Any = 0
 
     def decision_function(self, X: Any) -> AnyArray:
         """The linear predictor: of the second of two classes, else one column for each class."""
@@ -143,6 +117,7 @@ class LogisticRegression(Classifier, LinearModel):
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LinearRegression(Regressor, LinearModel):
     """Least squares: R's ``lm``, and with a penalty the lasso, ridge and elastic net.
 
@@ -182,31 +157,6 @@ class LinearRegression(Regressor, LinearModel):
         The columns after dummy coding, named as in R.
     n_iter_ : int
     """
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 0.0,
-        l1_ratio: float = 1.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        missing: str = "error",
-        max_iter: int = 1000,
-        tol: float = 1e-8,
-        formula: str | None = None,
-        categorical_features: Any = None,
-        device: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.missing = missing
-        self.max_iter = max_iter
-        self.tol = tol
-        self.formula = formula
-        self.categorical_features = categorical_features
-        self.device = device
 
     def predict(self, X: Any) -> AnyArray:
         """The fitted value of each row."""

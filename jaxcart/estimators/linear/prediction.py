@@ -1,13 +1,10 @@
 """Linear predictors for new rows: in NumPy on the host, or where a large JAX array already is."""
 
-from dataclasses import dataclass
-
 import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, namespace, pytree
 from jaxcart.core.linear.design import Coding, expand, matmul
-from jaxcart.core.linear.families import Family, Gaussian, Logit, Multinomial, Probit
 from jaxcart.data import Schema
 from jaxcart.runtime.devices import on_accelerator
 from jaxcart.training.linear.diagnostics import refuse_unusable_values
@@ -79,41 +76,3 @@ def _join(parts: list[tuple[AnyArray, ...]]) -> tuple[AnyArray, ...]:
     links, *flags = zip(*parts, strict=True)
     unseen, missing, finite = map(xp.stack, flags)
     return xp.concatenate(links), unseen.any(axis=0), missing.any(), finite.all()
-
-
-@dataclass(frozen=True)
-class Response:
-    """What a model predicts."""
-
-    link: str  # "identity", "logit" or "probit".
-    n_classes: int = 0
-
-    @property
-    def family(self) -> Family:
-        if self.n_classes > 2:
-            return Multinomial(self.n_classes)
-        return {"identity": Gaussian, "logit": Logit, "probit": Probit}[self.link]()
-
-    def decide(self, links: AnyArray) -> AnyArray:
-        """Predictions from ``[..., outputs]``: numbers, or class codes with ties to the first."""
-        if not self.n_classes:
-            return links[..., 0]
-        return (links[..., 0] > 0).astype(np.int32) if self.n_classes == 2 else links.argmax(-1)
-
-    def publish(self, coefficients: np.ndarray, present: np.ndarray, penalised: bool) -> np.ndarray:
-        """``[..., outputs, terms]`` for all classes, from a fit to those that were ``present``."""
-        if not self.n_classes:
-            return coefficients
-        if self.n_classes > 2:
-            if present.sum() == 2:
-                coefficients = np.concatenate([-coefficients, coefficients], axis=-2) / 2
-            centre = coefficients.mean(axis=-2, keepdims=True)
-            centre[..., 1:] *= not penalised  # A penalty has settled the slopes already.
-            fitted = coefficients - centre
-            coefficients = np.zeros((*fitted.shape[:-2], self.n_classes, fitted.shape[-1]))
-            coefficients[..., ~present, 0] = -np.inf
-            coefficients[..., present, :] = fitted
-        # Balanced classes under a heavy penalty tie; rounding must not pick the winner.
-        tied = np.abs(coefficients) < 1e-12
-        tied[..., 1:] = False
-        return np.where(tied, 0.0, coefficients)

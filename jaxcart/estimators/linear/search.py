@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -15,18 +15,14 @@ from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.backend import Backend
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
-from jaxcart.estimators.linear.prediction import Recipe, Response, predict_links, recipe_for
+from jaxcart.estimators.linear.prediction import Recipe, predict_links, recipe_for
 from jaxcart.runtime.devices import backend_for, resolve_device
 from jaxcart.training.linear.diagnostics import count_failures, warn_of_failures
+from jaxcart.training.linear.response import classes_present
 from jaxcart.training.linear.solving import Setting, SolverOptions, is_wide, set_up
 from jaxcart.training.linear.staging import Staged, stage
 from jaxcart.training.linear.terms import lay_out
-from jaxcart.training.linear.weighting import (
-    Balance,
-    classes_present,
-    recode,
-    without_absent_rows,
-)
+from jaxcart.training.linear.weighting import Balance, without_absent_rows
 from jaxcart.training.request import FoldResult, Request
 
 CPU_GROUP_BYTES = 2**27  # For each thread.
@@ -50,14 +46,13 @@ class PenaltySearch:
     data: Dataset
     request: Request
     settings: Sequence[Setting]  # One for each candidate.
-    target: Response
     options: SolverOptions
     balance: Balance
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, device: Any, report: Callable[[FoldResult], None]) -> None:
         layout = lay_out(self.data.schema, self.options.fit_intercept)
-        n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
+        n_folds, n_outputs = len(self.request.folds), self.options.target.family.n_outputs
         first, on_mesh = resolve_device(device, self.data.X), isinstance(device, jax.sharding.Mesh)
         backend = backend_for(first)
         has_threads = backend.is_host and not on_mesh
@@ -85,7 +80,7 @@ class PenaltySearch:
 
     def _group_size(self, n_columns: int, backend: Backend, n_threads: int) -> int:
         """Folds at a time: each needs its weights, some Hessians and a weighted tile."""
-        n_folds, n_outputs = len(self.request.folds), self.target.family.n_outputs
+        n_folds, n_outputs = len(self.request.folds), self.options.target.family.n_outputs
         if is_wide(n_columns, n_outputs):
             return 1
         n_parameters = n_outputs * (1 + max(n_columns, 8))
@@ -114,15 +109,13 @@ class PenaltySearch:
     ) -> list[_FoldFit]:
         rows = list(weights.values())
         weight = np.stack(rows + rows[-1:] * (size - len(rows))) if size > 1 else rows[0]
-        family = replace(self.target, n_classes=int(present.sum())).family
-        models = set_up(staged, family, recode(staged.data.y, present), weight, self.options)
+        models = set_up(staged, weight, present, self.options)
         solutions, published = [], {}
         for setting, solution in models.solutions(self.settings):
             if self._stop.is_set():
                 return []
             solutions.append(solution)
-            raw = models.coefficients(solution)
-            published[setting] = self.target.publish(raw, present, penalised=setting[0] > 0)
+            published[setting] = models.coefficients(solution, setting[0])
 
         coefficients = np.stack([published[setting] for setting in self.settings], axis=-3)
         failures = count_failures(solutions)
@@ -138,7 +131,7 @@ class PenaltySearch:
         folds, n_candidates = self.request.folds, len(self.settings)
         parts = [folds.test(fit.fold), *([folds.train(fit.fold)] * self.request.train_scores)]
         tables = [self._rows(rows) for rows in parts]
-        cells = sum(map(len, parts)) * max(self.target.n_classes, 1)
+        cells = sum(map(len, parts)) * max(self.options.target.n_classes, 1)
         step = max(_REPORTED_CELLS // max(cells, 1), 1)
         for start in range(0, n_candidates, step):
             chosen = range(start, min(start + step, n_candidates))
@@ -156,11 +149,11 @@ class PenaltySearch:
         self, recipe: Recipe, coefficients: np.ndarray, X: AnyArray, y: AnyArray, weight: np.ndarray
     ) -> Predictions:
         flat = coefficients.reshape(-1, coefficients.shape[-1])
-        links, _ = predict_links(
-            recipe, flat, X, self.data.schema, allow_missing=self.options.impute
-        )
+        schema, impute = self.data.schema, self.options.impute
+        links, _ = predict_links(recipe, flat, X, schema, allow_missing=impute)
         links = links.reshape(len(X), *coefficients.shape[:2]).transpose(1, 0, 2)
-        wanted = self.request.proba and self.target.n_classes
-        proba = self.target.family.probabilities(links) if wanted else None
+        target = self.options.target
+        wanted = self.request.proba and target.n_classes
+        proba = target.family.probabilities(links) if wanted else None
         truth = y if isinstance(links, jax.Array) else np.asarray(y)
-        return Predictions(truth, weight[None], self.target.decide(links), proba)
+        return Predictions(truth, weight[None], target.decide(links), proba)

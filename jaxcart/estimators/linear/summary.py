@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 from jaxcart.core.arrays import AnyArray
+from jaxcart.core.linear.descent import Solution
 from jaxcart.core.linear.inference import NEGLIGIBLE_LEVERAGE, Assessment
-from jaxcart.core.linear.newton import Solution
 from jaxcart.display.linear import FTest, LinearSummary
 from jaxcart.training.linear import programs
 from jaxcart.training.linear.quartiles import quartiles
@@ -45,15 +45,12 @@ class Statistics:
 
 
 def gather(
-    models: Models,
-    solution: Solution,
-    setting: Setting,
-    link: str,
-    classes: np.ndarray | None,
-    estimates: np.ndarray,
+    models: Models, solution: Solution, setting: Setting, estimates: np.ndarray
 ) -> Statistics:
-    """``estimates`` are the published coefficients of the classes that had rows."""
+    """``estimates`` are the published coefficients of the model's own columns."""
     staged, intercept = models.staged, models.options.fit_intercept
+    classes = None if staged.data.classes is None else staged.data.classes[models.present]
+    estimates = estimates[models.present] if len(estimates) > 1 else estimates
     found, residuals = _assess(models, solution, penalised=setting[0] > 0)
     kept = np.flatnonzero(np.append(intercept, models.included))
     n_outputs, n_terms = solution.coefficients.shape
@@ -63,7 +60,7 @@ def gather(
     flat = (outputs[:, None] * n_terms + kept).ravel()
     names = staged.layout.names(staged.data.schema, models.included)
     return Statistics(
-        link=link,
+        link=models.options.target.link,
         alpha=setting[0],
         l1_ratio=setting[1],
         intercept=intercept,
@@ -130,6 +127,8 @@ def summarise(fit: Statistics, cov_type: str, level: float) -> LinearSummary:
     index = _index(fit)
     table = _coefficient_table(estimates, errors, df_residual if least_squares else None, level)
     explained = 1 - fit.deviance / fit.null_deviance if fit.null_deviance else np.nan
+    quantiles = pd.Series(fit.residual_quantiles, ["Min", "1Q", "Median", "3Q", "Max"])
+    has_sigma = least_squares and fit.cov_types
     return LinearSummary(
         link=fit.link,
         classes=() if fit.classes is None else tuple(fit.classes.tolist()),
@@ -146,16 +145,12 @@ def summarise(fit: Statistics, cov_type: str, level: float) -> LinearSummary:
         df_residual=df_residual,
         df_null=df_null,
         aic=2 * (rank + least_squares - fit.log_likelihood) if fit.cov_types else None,
-        residual_quantiles=pd.Series(fit.residual_quantiles, ["Min", "1Q", "Median", "3Q", "Max"])
-        if n_outputs == 1
-        else None,
+        residual_quantiles=quantiles if n_outputs == 1 else None,
         n_iter=fit.n_iter,
         converged=fit.converged,
-        sigma=float(np.sqrt(fit.deviance * per_df)) if least_squares and fit.cov_types else None,
+        sigma=float(np.sqrt(fit.deviance * per_df)) if has_sigma else None,
         r_squared=explained if least_squares else None,
-        adj_r_squared=1 - (1 - explained) * df_null * per_df
-        if least_squares and fit.cov_types
-        else None,
+        adj_r_squared=1 - (1 - explained) * df_null * per_df if has_sigma else None,
         f_test=_f_test(fit, cov_type, covariance, df_residual) if least_squares else None,
     )
 

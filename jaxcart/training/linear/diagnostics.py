@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxcart.core.arrays import AnyArray
-from jaxcart.core.linear.newton import Solution
+from jaxcart.core.linear.descent import Solution
 from jaxcart.data import Schema
 from jaxcart.data.tables import preview
 from jaxcart.runtime.processes import of_each_share

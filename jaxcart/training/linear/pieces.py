@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxcart.core.arrays import bucket
+from jaxcart.core.linear.descent import Solution
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.inference import FirstPass
-from jaxcart.core.linear.newton import Solution, WarmStart
 from jaxcart.core.linear.problem import Problem
 from jaxcart.runtime.threads import in_parallel
 from jaxcart.training.linear import programs
@@ -41,27 +41,17 @@ class Pieces:
         with np.errstate(invalid="ignore", over="ignore"):
             return jax.tree.map(lambda *own: np.einsum("p,p...->...", self.shares, own), *means)
 
-    def solve(
-        self, problem: Problem, state: WarmStart, **options: Any
-    ) -> tuple[WarmStart, Solution]:
-        """`newton.solve`, with its loop on the host."""
-        search, trial = programs.begin(problem, state, **options)
+    def solve(self, problem: Problem, start: Any, **options: Any) -> tuple[Any, Solution]:
+        """`descent.solve`, with its loop on the host."""
+        search, trial = programs.begin(problem, start, **options)
         found = np.zeros(()), np.zeros(trial.point.shape)
         while trial.goes_on:
-            if np.asarray(search.length) > 0:
-                found = self._loss_and_gradient(problem, trial.point, options["stride"])
+            if trial.is_new:
+                found = self._loss_and_gradient(problem, trial.point, options.get("stride", 1))
             search, trial = programs.advance(problem, search, found, **options)
         return programs.end(problem, search, **options)
 
-    def solve_lbfgs(self, problem: Problem, start: Any, **options: Any) -> Solution:
-        """`lbfgs.solve_lbfgs`, with its loop on the host."""
-        descent, trial = programs.begin_lbfgs(problem, start, **options)
-        while trial.goes_on:
-            found = self._loss_and_gradient(problem, trial.point)
-            descent, trial = programs.advance_lbfgs(problem, descent, found, **options)
-        return programs.end_lbfgs(problem, descent, **options)
-
-    def _loss_and_gradient(self, problem: Problem, point: Any, stride: int = 1) -> Any:
+    def _loss_and_gradient(self, problem: Problem, point: Any, stride: int) -> Any:
         if stride > 1:
             return jax.device_get(programs.loss_and_gradient(problem, point, stride=stride))
         return self.mean(lambda *part: programs.loss_and_gradient(_on(problem, part), point))

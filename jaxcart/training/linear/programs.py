@@ -10,12 +10,11 @@ from typing import Any
 
 import jax
 
-from jaxcart.core.linear import design, inference, lbfgs, newton
+from jaxcart.core.linear import descent, design, inference, newton
 from jaxcart.core.linear import problem as objective
+from jaxcart.core.linear.descent import Solution, Trial
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
-from jaxcart.core.linear.lbfgs import Lbfgs, LbfgsState
-from jaxcart.core.linear.newton import NewtonState, Solver, Trial
 from jaxcart.core.linear.problem import Problem, Units
 from jaxcart.runtime.compiling import bounded_jit
 
@@ -63,8 +62,7 @@ def measure(
 
 
 start = _for_each_model(newton.start)
-solve = _for_each_model(newton.solve)
-solve_lbfgs = _for_each_model(lbfgs.solve_lbfgs)
+solve = _for_each_model(descent.solve, "method")
 loss_and_gradient = _for_each_model(objective.loss_and_gradient)
 assess = _for_each_model(inference.assess, "covariances")
 first_pass = _for_each_model(inference.first_pass, "covariances")
@@ -72,42 +70,25 @@ typical_row = bounded_jit(design.typical_row)
 moments_about = bounded_jit(objective.moments_about, static_argnames=("family",))
 
 
-@bounded_jit
-def begin(problem: Problem, state: newton.WarmStart, **options: Any) -> tuple[NewtonState, Trial]:
-    solver = Solver(problem, **options)
-    return (search := solver.begin(state)), solver.trial(search)
+# The steps of `solve`, for a loop on the host.
+_step = functools.partial(bounded_jit, static_argnames=("method",))
 
 
-@bounded_jit
+@_step
+def begin(problem: Problem, start: Any, *, method: type, **options: Any) -> tuple[Any, Trial]:
+    solver = method(problem, **options)
+    return (search := solver.begin(start)), solver.trial(search)
+
+
+@_step
 def advance(
-    problem: Problem, search: NewtonState, found: Any, **options: Any
-) -> tuple[NewtonState, Trial]:
+    problem: Problem, search: Any, found: Any, *, method: type, **options: Any
+) -> tuple[Any, Trial]:
     """`found` is the loss and its gradient at the last trial's point."""
-    solver = Solver(problem, **options)
+    solver = method(problem, **options)
     return (search := solver.advance(search, lambda _: found)), solver.trial(search)
 
 
-@bounded_jit
-def end(
-    problem: Problem, search: NewtonState, **options: Any
-) -> tuple[newton.WarmStart, newton.Solution]:
-    return Solver(problem, **options).end(search)
-
-
-@bounded_jit
-def begin_lbfgs(problem: Problem, start: jax.Array, **options: Any) -> tuple[LbfgsState, Trial]:
-    solver = Lbfgs(problem, **options)
-    return (descent := solver.begin(start)), solver.trial(descent)
-
-
-@bounded_jit
-def advance_lbfgs(
-    problem: Problem, descent: LbfgsState, found: Any, **options: Any
-) -> tuple[LbfgsState, Trial]:
-    solver = Lbfgs(problem, **options)
-    return (descent := solver.advance(descent, found)), solver.trial(descent)
-
-
-@bounded_jit
-def end_lbfgs(problem: Problem, descent: LbfgsState, **options: Any) -> newton.Solution:
-    return Lbfgs(problem, **options).end(descent)
+@_step
+def end(problem: Problem, search: Any, *, method: type, **options: Any) -> tuple[Any, Solution]:
+    return method(problem, **options).end(search)

@@ -1,23 +1,25 @@
 """Set up models on staged rows, and take them along a sequence of penalties."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, namespace
-from jaxcart.core.linear.families import Family
-from jaxcart.core.linear.newton import PARAMETERS_PER_PASS, Solution, sample_stride
+from jaxcart.core.linear.descent import Solution
+from jaxcart.core.linear.lbfgs import Lbfgs
+from jaxcart.core.linear.newton import PARAMETERS_PER_PASS, Newton, sample_stride
 from jaxcart.core.linear.problem import Problem, Units, original_scale
 from jaxcart.runtime.processes import of_each_share
 from jaxcart.training.linear import programs
 from jaxcart.training.linear.diagnostics import refuse_unusable_values
 from jaxcart.training.linear.pieces import Pieces, cut_into_pieces
+from jaxcart.training.linear.response import Response, recode
 from jaxcart.training.linear.staging import Staged
-from jaxcart.training.linear.wide import Stopping, follow_ridge, follow_working_set, pull
+from jaxcart.training.linear.wide import Stopping, follow_working_set, pull
 
 MAX_HESSIAN = 2048  # Coefficients. Above this, a smooth objective goes to L-BFGS.
 WORKING_SET_FROM = 256  # Columns. Above this, the lasso works on the promising ones.
@@ -30,6 +32,7 @@ Setting = tuple[float, float]  # alpha and l1_ratio.
 class SolverOptions:
     """The options that all models of a batch share."""
 
+    target: Response
     fit_intercept: bool
     standardize: bool
     impute: bool
@@ -46,6 +49,7 @@ class Models:
     units: Units  # The problem's, on the host.
     means: np.ndarray | None  # [*models, parts], if there are factors or values to impute.
     included: np.ndarray  # [*models, columns]
+    present: np.ndarray  # [classes] Those that have rows.
     pieces: Pieces | None
 
     def solutions(self, settings: Sequence[Setting]) -> Iterator[tuple[Setting, Solution]]:
@@ -56,18 +60,11 @@ class Models:
             alphas = [alpha for alpha, _ in chain]
             yield from zip(chain, self._follow(alphas, max(_chain(chain[0]), 0.0)), strict=True)
 
-    def coefficients(self, solution: Solution) -> np.ndarray:
-        """``[*models, outputs, 1 + columns]`` on the original scale."""
-        units = self.units
-        spread = replace(
-            units,
-            shift=units.shift[..., None, :],
-            scale=units.scale[..., None, :],
-            y_shift=units.y_shift[..., None],
-            y_scale=units.y_scale[..., None, None],
-        )
-        raw = original_scale(spread, np.asarray(solution.coefficients))
-        return np.asarray(raw)[..., : 1 + self.staged.layout.n_columns]
+    def coefficients(self, solution: Solution, alpha: float) -> np.ndarray:
+        """``[*models, outputs, 1 + columns]`` on the original scale, for all classes."""
+        raw = np.asarray(original_scale(self.units, np.asarray(solution.coefficients)))
+        raw = raw[..., : 1 + self.staged.layout.n_columns]
+        return self.options.target.publish(raw, self.present, penalised=alpha > 0)
 
     def emptying_alpha(self) -> float:
         """The smallest lasso penalty that keeps every column of a single model out."""
@@ -81,7 +78,7 @@ class Models:
         if l1_ratio > 0 and is_wide(self.staged.n_columns, n_outputs):
             return follow_working_set(self.problem, self.units, alphas, l1_ratio, limits)
         if not has_hessian(self.staged.n_columns, n_outputs):
-            return follow_ridge(self.problem, self.pieces, alphas, limits)
+            return self._follow_lbfgs(alphas, limits)
         if self.staged.n_columns > WORKING_SET_FROM and alphas[-1] > 0:
             return self._follow_quickest(alphas)
         return self._follow_newton(alphas, l1_ratio)
@@ -90,25 +87,34 @@ class Models:
         """L-BFGS for as long as it ends in less time than one Hessian takes, then Newton."""
         tol, max_iter = self.options.limits
         trial = Stopping(tol, min(max_iter, self.units.null.size // PARAMETERS_PER_PASS))
-        for done, solution in enumerate(follow_ridge(self.problem, self.pieces, alphas, trial)):
+        for done, solution in enumerate(self._follow_lbfgs(alphas, trial)):
             if not solution.converged:
                 yield from self._follow_newton(alphas[done:], 0.0)
                 return
             yield solution
 
+    def _follow_lbfgs(self, alphas: list[float], limits: Stopping) -> Iterator[Solution]:
+        start = self.problem.units.null
+        for alpha in alphas:
+            start, solution = self._solve(start, method=Lbfgs, alpha=alpha, **limits._asdict())
+            yield jax.device_get(solution)
+
     def _follow_newton(self, alphas: list[float], l1_ratio: float) -> Iterator[Solution]:
         problem, staged = self.problem, self.staged
         n_parameters = problem.family.n_outputs * (1 + staged.n_columns)
         stride = sample_stride(replace(problem.design, n_rows=staged.data.n_rows), n_parameters)
-        shared = {"l1_ratio": l1_ratio, **self.options.limits._asdict()}
-        solve = functools.partial(self.pieces.solve if self.pieces else programs.solve, problem)
+        shared = {"method": Newton, "l1_ratio": l1_ratio, **self.options.limits._asdict()}
         state = programs.start(problem, penalised=alphas[0] > 0)
         if stride > 1:
-            state, _ = solve(state, alpha=alphas[0], stride=stride, renew=False, **shared)
+            state, _ = self._solve(state, alpha=alphas[0], stride=stride, renew=False, **shared)
         for count, alpha in enumerate(alphas, 1):
             renew = count % _RENEW_EVERY == 0
-            state, solution = solve(state, alpha=alpha, stride=1, renew=renew, **shared)
+            state, solution = self._solve(state, alpha=alpha, stride=1, renew=renew, **shared)
             yield jax.device_get(solution)
+
+    def _solve(self, start: Any, **options: Any) -> tuple[Any, Solution]:
+        solve = self.pieces.solve if self.pieces else programs.solve
+        return solve(self.problem, start, **options)
 
 
 def has_hessian(n_columns: int, n_outputs: int) -> bool:
@@ -121,11 +127,12 @@ def is_wide(n_columns: int, n_outputs: int) -> bool:
 
 
 def set_up(
-    staged: Staged, family: Family, y: AnyArray, weight: np.ndarray, options: SolverOptions
+    staged: Staged, weight: np.ndarray, present: np.ndarray, options: SolverOptions
 ) -> Models:
     """Take all that a model knows of the table from its own rows: ``weight`` is [*models, rows]."""
     design, layout, X = staged.design, staged.layout, staged.data.X
-    placed_y, placed_weight = staged.per_row(y), staged.per_row(weight)
+    family = options.target.family_of(present)
+    y, placed_weight = staged.per_row(recode(staged.data.y, present)), staged.per_row(weight)
     means, included = None, np.ones((*weight.shape[:-1], layout.n_columns), bool)
     if options.impute or layout.has_factors:
         fill = programs.part_means(design, placed_weight)
@@ -137,24 +144,18 @@ def set_up(
     padded = np.zeros((*weight.shape[:-1], staged.n_columns), bool)
     padded[..., : layout.n_columns] = included
     moments, pieces = None, None
-    if weight.ndim == 1 and (pieces := cut_into_pieces(staged, design, placed_y, placed_weight)):
+    if weight.ndim == 1 and (pieces := cut_into_pieces(staged, design, y, placed_weight)):
         typical = programs.typical_row(design)
         moments = pieces.mean(lambda *part: programs.moments_about(*part, typical, family=family))
+    scaling = {"fit_intercept": options.fit_intercept, "standardize": options.standardize}
     units = programs.measure(
-        design,
-        placed_y,
-        placed_weight,
-        padded,
-        family=family,
-        fit_intercept=options.fit_intercept,
-        standardize=options.standardize,
-        moments=moments,
+        design, y, placed_weight, padded, family=family, moments=moments, **scaling
     )
     host_units = jax.device_get(units)
     if not (np.isfinite(host_units.scale).all() and np.isfinite(host_units.y_scale).all()):
         refuse_unusable_values(X, staged.data.schema, allow_missing=options.impute)
-    problem = Problem(design, placed_y, placed_weight, units, family)
-    return Models(staged, options, problem, host_units, means, included, pieces)
+    problem = Problem(design, y, placed_weight, units, family)
+    return Models(staged, options, problem, host_units, means, included, present, pieces)
 
 
 def _has_missing(X: AnyArray) -> bool:

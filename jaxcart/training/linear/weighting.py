@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxcart.core.arrays import AnyArray
 from jaxcart.data import Dataset
 from jaxcart.training.sampling import class_multipliers, training_rows
 
@@ -38,25 +37,3 @@ def without_absent_rows(data: Dataset, weight: np.ndarray | None) -> Dataset:
     """The rows of positive weight, with that weight: the others may hold anything."""
     data = replace(data, weight=weight)
     return data if weight is None or weight.all() else data.take(np.flatnonzero(weight))
-
-
-def classes_present(data: Dataset, weight: np.ndarray | None, subject: str = "y") -> np.ndarray:
-    """Which classes have weight, of which there must be two. None: all rows, as they were read."""
-    if data.classes is None:
-        if weight is not None and not weight.any():
-            raise ValueError(f"{subject} has no rows of positive weight. Use fewer folds.")
-        return np.zeros(0, bool)
-    present = np.ones(len(data.classes), bool)
-    if weight is not None:
-        present = np.bincount(np.asarray(data.y), weight, len(present)) > 0
-    if present.sum() < 2:
-        raise ValueError(
-            f"{subject} has rows of at most one class, {data.classes[present].tolist()}, but "
-            "logistic regression needs two. Add rows of another class, with positive weight."
-        )
-    return present
-
-
-def recode(y: AnyArray, present: np.ndarray) -> AnyArray:
-    """Number the classes that are present from 0, as a fit to their rows alone would."""
-    return y if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[np.asarray(y)]

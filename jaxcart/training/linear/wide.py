@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
+from jaxcart.core.linear.descent import Solution
 from jaxcart.core.linear.design import NUMERIC, Coding
-from jaxcart.core.linear.newton import Solution
+from jaxcart.core.linear.newton import Newton
 from jaxcart.core.linear.problem import Problem, Units
 from jaxcart.training.linear import programs
-from jaxcart.training.linear.pieces import Pieces
 
 MAX_WORKING_SET = 4096  # Coefficients.
 
@@ -24,17 +24,6 @@ class Stopping(NamedTuple):
     max_iter: int
 
 
-def follow_ridge(
-    problem: Problem, pieces: Pieces | None, alphas: list[float], limits: Stopping
-) -> Iterator[Solution]:
-    solve = pieces.solve_lbfgs if pieces else programs.solve_lbfgs
-    coefficients: AnyArray = problem.units.null
-    for alpha in alphas:
-        solution = solve(problem, coefficients, alpha=alpha, **limits._asdict())
-        coefficients = solution.coefficients
-        yield jax.device_get(solution)
-
-
 def follow_working_set(
     problem: Problem, units: Units, alphas: list[float], l1_ratio: float, limits: Stopping
 ) -> Iterator[Solution]:
@@ -44,6 +33,7 @@ def follow_working_set(
     pulls = pull(problem, coefficients)
     for alpha in alphas:
         threshold = alpha * l1_ratio * units.penalty_scale / units.y_scale
+        options = {"alpha": alpha, "l1_ratio": l1_ratio, "stride": 1, **limits._asdict()}
         n_iter, solution = 0, None
         while solution is None or (solution.converged and n_iter < limits.max_iter):
             excess = np.where(units.usable, pulls - threshold, -np.inf)
@@ -55,9 +45,7 @@ def follow_working_set(
                 state = replace(state, coefficients=first)
             elif solution is not None:
                 break
-            state, solution = programs.solve(
-                narrow, state, alpha=alpha, l1_ratio=l1_ratio, stride=1, **limits._asdict()
-            )
+            state, solution = programs.solve(narrow, state, method=Newton, **options)
             coefficients = np.zeros_like(coefficients)
             coefficients[:, terms] = solution.coefficients
             pulls = pull(problem, coefficients)

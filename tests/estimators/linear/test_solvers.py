@@ -128,7 +128,7 @@ def test_lbfgs_on_pieces_is_optimal(monkeypatch):
     X, y, weight = simulate("multinomial", 17_000, 20)
     monkeypatch.setattr(pieces, "_PIECE_CELLS", 1)
     monkeypatch.setattr(solving, "MAX_HESSIAN", 10)
-    monkeypatch.delattr(programs, "solve_lbfgs")
+    monkeypatch.delattr(programs, "solve")
     model = LogisticRegression(alpha=1e-3, l1_ratio=0, device="cpu").fit(X, y, weight)
     assert optimality_gap(model, X, y, weight) < 1e-7
 
