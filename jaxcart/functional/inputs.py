@@ -65,7 +65,7 @@ def check_counts(counts: AnyArray, max_samples: int) -> Any:
     too_many = f"The counts of a tree sum to more than max_samples={max_samples}. Raise that."
     conditions = {too_many: counts.sum(1) <= max_samples}
     if counts.dtype != bool:
-        is_whole = (counts >= 0) & (counts <= 2**31) & (counts % 1 == 0)
+        is_whole = (counts >= 0) & (counts <= 2**30) & (counts % 1 == 0)
         conditions = {"counts must be whole numbers from 0.": is_whole.all(1), **conditions}
     return require(conditions)
 

@@ -96,7 +96,7 @@ def cross_validate(
         xp = namespace(strata, weight, seed)
         folds = assign_rows(xp.asarray(strata), xp.asarray(weight > 0), xp.asarray(seed), int(cv))
     elif not is_traced(folds):
-        width = min(bucket(np.unique(folds, return_counts=True)[1].max(), width), n_rows)
+        width = min(bucket(int(np.unique_counts(folds).counts.max()), int(width)), n_rows)
     in_fold = folds == np.arange(cv)[:, None]
     is_valid = require({f"folds must be whole numbers from 0 to {cv - 1}.": in_fold.any(0).all()})
     cp = as_array(-np.inf if cp is None else cp)

@@ -132,7 +132,7 @@ def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, backend
 
 def assert_same_scores(found, expected):
     for name in (name for name in expected.cv_results_ if name.startswith("split")):
-        np.testing.assert_allclose(found.cv_results_[name], expected.cv_results_[name], rtol=1e-11)
+        np.testing.assert_allclose(found.cv_results_[name], expected.cv_results_[name], 0, 1e-12)
     assert found.best_index_ == expected.best_index_
     assert_same(found.best_estimator_, expected.best_estimator_)
 

@@ -57,6 +57,11 @@ def select(condition: jax.Array, when_true: Pytree, when_false: Pytree) -> Pytre
     return jax.tree.map(choose, when_true, when_false)
 
 
+def uncleared(backend: Backend) -> Any:
+    """What makes an array that is written before it is read. Only a GPU can skip clearing it."""
+    return lax.empty if backend.is_gpu else jnp.zeros
+
+
 def count_before(counts: jax.Array, backend: Backend) -> jax.Array:
     """The exclusive running total along the last axis."""
     counts = counts.astype(jnp.int32)

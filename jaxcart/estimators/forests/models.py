@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score, r2_score
 
-from jaxcart.core.arrays import AnyArray
+from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.growing.controls import SIZE_OPTIONS
 from jaxcart.data import Dataset
@@ -211,9 +211,9 @@ def _staged(forest: Forest, sizes: list[int], data: Dataset, device: Any) -> Pre
     total, means = np.zeros(1), []
     for start, stop in zip([0, *sizes], sizes, strict=False):
         if stop > start:
-            total = total + np.asarray(forest.total(data.X, device, start, stop))
+            total = total + forest.total(data.X, device, start, stop)
         means.append(forest.mean(total, stop))
-    values, truth = np.stack(means), np.asarray(data.y)
+    values, truth = namespace(total).stack(means), data.y
     weight = np.ones(data.n_rows) if data.weight is None else data.weight
     if data.classes is None:
         return Predictions(truth, weight, values[..., 0])

@@ -67,7 +67,7 @@ def fetch_final(plan: CartPlan, batch: Batch, by_split: Any, also: Any = None) -
         (tree, own, count), also = batch.fetch((found, also))
         if count == tree.n_splits:
             return (unpadded(tree), [array[:count] for array in own]), also
-        size = bucket(count, _USUAL_SPLITS, 8)
+        size = bucket(int(count), _USUAL_SPLITS, 8)
 
 
 def _one_tree(trees: Trees, root: Any, by_split: Any, size: int | None) -> tuple[Trees, Any, Any]:

@@ -73,7 +73,8 @@ class RawRows:
             self.X = padded(X, length, run, self.dtype)
         values = _CHUNK_VALUES[0 if run.backend.is_host else 1 + self.on_device]
         self.most_rows = bucket(values // X.shape[1] + 1, 128) // 2
-        self.size = length if length <= self.most_rows else int(np.gcd(length, self.most_rows))
+        is_whole = self.on_device and length <= self.most_rows
+        self.size = length if is_whole else int(np.gcd(length, self.most_rows))
         self.starts = range(0, max(len(X), 1), self.size)
         self.threads = 1 if self.on_device or self.is_spread else None
         self._borrow = borrower(self.X, self.size, run.backend)

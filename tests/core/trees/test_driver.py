@@ -117,6 +117,6 @@ def test_tables_with_other_orders_and_numbers_of_each_kind_share_the_grower(comp
     with compilations() as first:
         fit(5, 3)
     with compilations() as later:
-        fit(5, 3), fit(7, 1), fit(6, 4)
+        fit(5, 3), fit(7, 1), fit(6, 2)
     assert any("grow_trees" in name for name in first)
     assert not any("grow_trees" in name for name in later)

@@ -85,9 +85,9 @@ def test_each_scalar_program_runs_as_one_kernel(model, programs, native_runs, tm
 
 def test_a_loop_that_is_not_one_kernel_would_be_noticed(tmp_path):
     def fill(array):
-        return native.loop(len(array), lambda i, a: a.at[a[i] % 7].add(i), array)
+        return native.loop(array[0] + 500, lambda i, a: a.at[a[:9] % 7].add(i), array)
 
-    program, array = jax.jit(fill), jax.device_put(np.zeros(5000, np.int32), jax.devices("cpu")[0])
+    program, array = jax.jit(fill), jax.device_put(np.zeros(10**6, np.int32), jax.devices("cpu")[0])
     program(array)
     assert calls_by_program(lambda: program(array).block_until_ready(), tmp_path)["fill"] > FEW
 

@@ -57,32 +57,29 @@ def choose_edges(
     """
     xp = namespace(values)
     values = xp.sort(values)
-    position, present = xp.arange(len(values), dtype=np.int32), ~xp.isnan(values)
-
-    def first_few_of_each_value(few: AnyArray | int) -> AnyArray:
-        return present & ((position < few) | (values != xp.roll(values, few)))
-
-    n_distinct = xp.count_nonzero(first_few_of_each_value(1))
-    few, n_kept = 1, xp.count_nonzero(present)
+    kept = _first_few_of_each_value(values, 1)
+    n_distinct, n_kept = xp.count_nonzero(kept), xp.count_nonzero(~xp.isnan(values))
     for _ in range(3):
         few = xp.where(n_distinct <= max_bins, 1, 3 * n_kept // max_bins)
-        kept = first_few_of_each_value(few)
-        n_kept = xp.count_nonzero(kept)
+        n_kept = xp.count_nonzero(kept := _first_few_of_each_value(values, few))
 
     step = xp.arange(max_bins)
     quantile = xp.maximum((_quantile_grid(max_bins) * n_kept).astype(int), step)
     quantile = xp.minimum(quantile, xp.maximum(n_kept - max_bins, 0) + step)
     padded = xp.append(values, xp.full(1, np.nan, values.dtype))
     edges = padded[xp.searchsorted(xp.cumsum(kept, dtype=np.int32), quantile.astype(np.int32) + 1)]
-
-    def repeats(edges: AnyArray) -> AnyArray:
-        return (step > 0) & (edges == xp.roll(edges, 1))
-
-    following = padded[xp.searchsorted(values, edges, side="right")]
-    edges = xp.where(repeats(edges), following, edges)
-    return xp.sort(xp.where(repeats(edges), np.nan, edges)), n_distinct
+    is_first = _first_few_of_each_value(edges, 1)
+    edges = xp.where(is_first, edges, padded[xp.searchsorted(values, edges, side="right")])
+    return xp.sort(xp.where(_first_few_of_each_value(edges, 1), edges, np.nan)), n_distinct
 
 
+def _first_few_of_each_value(ascending: Any, few: Any) -> Any:
+    xp = namespace(ascending)
+    is_early = xp.arange(len(ascending), dtype=np.int32) < few
+    return ~xp.isnan(ascending) & (is_early | (ascending != xp.roll(ascending, few)))
+
+
+@functools.lru_cache(maxsize=8)
 def _quantile_grid(n_bins: int) -> np.ndarray:
     """A tail's few rows can hold much of the loss, so the outer bins are six times narrower."""
     even = np.arange(n_bins) / n_bins

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxcart.core.arrays import pytree, static
 from jaxcart.core.backend import Backend
-from jaxcart.core.trees.indexing import put_each, select, take_each
+from jaxcart.core.trees.indexing import put_each, select, take_each, uncleared
 
 
 @pytree
@@ -32,9 +32,8 @@ class Records:
 
     @staticmethod
     def unwritten(like: Any, size: int, backend: Backend) -> "Records":
-        """An accelerator does not clear them."""
-        some = Records.of(like, backend)
-        arrays = jax.tree.map(lambda a: lax.empty((size, *a.shape[1:]), a.dtype), some.arrays)
+        some, make = Records.of(like, backend), uncleared(backend)
+        arrays = jax.tree.map(lambda a: make((size, *a.shape[1:]), a.dtype), some.arrays)
         return replace(some, arrays=arrays)
 
     def __len__(self) -> int:

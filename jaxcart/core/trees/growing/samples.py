@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int32
 from jaxcart.core.arrays import AnyArray, namespace, pytree
 from jaxcart.core.backend import Backend
 from jaxcart.core.native import loop, read_cell, write
-from jaxcart.core.trees.indexing import DROP, NOWHERE
+from jaxcart.core.trees.indexing import DROP, NOWHERE, uncleared
 
 
 @pytree
@@ -53,7 +53,7 @@ class Lists:
 
     def listed(self, spare: int, backend: Backend) -> tuple[jax.Array, jax.Array]:
         """All lists one after another, then so many spare entries; and the lists' sizes."""
-        room = lax.empty((self.rows.size + spare,), jnp.int32)
+        room = uncleared(backend)((self.rows.size + spare,), jnp.int32)
         return lax.dynamic_update_slice(room, self.rows.ravel(), (0,)), jnp.asarray(self.size)
 
 
@@ -72,7 +72,7 @@ class Members:
 
     def listed(self, spare: int, backend: Backend) -> tuple[jax.Array, jax.Array]:
         n_trees, n_rows = self.shape
-        room = lax.empty((self.is_member.size + spare,), jnp.int32)
+        room = uncleared(backend)((self.is_member.size + spare,), jnp.int32)
         if not backend.is_scalar:
             return self._listed_in(room, n_rows)
 

@@ -77,7 +77,7 @@ def rows_of_pages(listed: jax.Array, start: jax.Array, valid: Any, backend: Back
     """The list must have a spare page at its end. Padding gets some row that exists."""
     pages = lax.GatherDimensionNumbers((1,), (), (0,))
     rows = touching(lax.gather)(listed, start[:, None], pages, (PAGE,), mode="promise_in_bounds")
-    return rows if backend.is_host else jnp.where(valid, rows, 0)  # Only a CPU clears its list.
+    return jnp.where(valid, rows, 0) if backend.is_gpu else rows  # Its list is not cleared.
 
 
 def for_each_tile(

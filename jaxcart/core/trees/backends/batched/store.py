@@ -19,19 +19,28 @@ from jaxcart.core.trees.growing.histograms import Divided, Source, Store
 from jaxcart.core.trees.growing.records import Records
 from jaxcart.core.trees.growing.schedule import PAGE
 from jaxcart.core.trees.growing.spans import join
-from jaxcart.core.trees.indexing import NOWHERE, put_each, select, subtract, take, take_each
+from jaxcart.core.trees.indexing import (
+    NOWHERE,
+    put_each,
+    select,
+    subtract,
+    take,
+    take_each,
+    uncleared,
+)
 
 
 @pytree
 class ChunkStore(Store):
-    ring: Sums | None  # Parents' histograms, if any are kept. An accelerator does not clear it.
+    ring: Sums | None  # Parents' histograms, if any are kept.
     tickets: Tickets
 
     @staticmethod
     def empty(source: Source) -> "ChunkStore":
         size, stats = source.schedule.n_kept, source.stats
         shape = size, stats.encoding.n_classes, int(source.binned.layout.offsets[-1])
-        return ChunkStore(stats.zeros(*shape, make=lax.empty) if size else None, Tickets.none(size))
+        ring = stats.zeros(*shape, make=uncleared(source.schedule.backend)) if size else None
+        return ChunkStore(ring, Tickets.none(size))
 
     def search(
         self, source: Source, listed: Any, block: Waiting, real: Any, choose: Any, found: Any
