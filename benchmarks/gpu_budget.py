@@ -91,17 +91,6 @@ def measure(job, card):
         return [kernels, len(loops), downloads.waits], compiled
     (place,) = (i for i, program in enumerate(compiled) if program.name == "grow_trees")
     grower = gpu_counts.GrowerCounts(modules[place], programs[place], steps)
-    if os.environ.get("DBG"):
-        h = grower.sizes[0]
-        for s in steps[:14] + steps[-30::4]:
-            print(
-                s.width,
-                len(s.node_rows),
-                s.node_rows.sum(),
-                sum(grower.written(c) * n for c, n in grower.trips(s).items()) / 1e6,
-                dict(s.trips),
-            )
-        print({c: grower.written(c) / 1e6 for c in grower.loops})
     if job == "forest":
         download = gpu_counts.download_ratio(model, downloads.n_bytes)
         counts = grower.kernels(), grower.launches(), grower.worst_step()

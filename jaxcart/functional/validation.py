@@ -16,6 +16,7 @@ from jaxcart.core.folds import assign_rows
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.growing.samples import Members
 from jaxcart.core.trees.held_out import cut_back, score_prunings
+from jaxcart.core.trees.indexing import take
 from jaxcart.functional.bins import Bins
 from jaxcart.functional.fitted import Tree, descend, in_use, prediction_at
 from jaxcart.functional.growing import grow_tree
@@ -100,6 +101,8 @@ def cross_validate(
     in_fold = folds == np.arange(cv)[:, None]
     is_valid = require({f"folds must be whole numbers from 0 to {cv - 1}.": in_fold.any(0).all()})
     cp = as_array(-np.inf if cp is None else cp)
+    if not (bins.binned.layout.has_missing or any(bins.columns.n_levels)):
+        options["max_surrogates"] = 0  # No row of the table could need one.
     options |= {"n_classes": n_classes, "sample_weight": sample_weight}
     tree = grow_tree(bins, y, counts=counts * ~in_fold, cp=cp.min(), **options)
     scoring = scoring or (metrics.r2 if n_classes is None else metrics.accuracy)
@@ -121,7 +124,7 @@ def _score(
     scores = jnp.where(is_valid, jnp.moveaxis(scores, 1, -1), jnp.nan)
 
     def predict(cp: jax.Array) -> jax.Array:
-        return prediction_at(tree, cut_back(tree.pool, tree.complexity, cp))[ends]
+        return take(prediction_at(tree, cut_back(tree.pool, tree.complexity, cp)), ends)
 
     by_cp = scores, lax.map(predict, cps.ravel())
     scores, prediction = (part.reshape(*cps.shape, *part.shape[1:]) for part in by_cp)

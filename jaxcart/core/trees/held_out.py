@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int32
 
-from jaxcart.core.arrays import AnyArray, namespace
+from jaxcart.core.arrays import AnyArray, namespace, take_rows
 from jaxcart.core.backend import Backend
 from jaxcart.core.native import add, loop, read
 from jaxcart.core.predictions import Predictions
@@ -89,10 +89,10 @@ def score_prunings(
     """[cps, folds, ...] scores, from each fold's [folds, rows] ends, truths and weights."""
 
     def at(cp: jax.Array) -> Any:
-        cut = cut_back(trees, complexity, cp)
+        nodes = take_rows(trees.nodes, cut_back(trees, complexity, cp))
 
         def of_fold(ends: jax.Array, truth: jax.Array, weight: jax.Array) -> Any:
-            return score(predictions_at(trees.nodes, cut[ends], truth, weight, proba=True))
+            return score(predictions_at(nodes, ends.astype(jnp.uint32), truth, weight, proba=True))
 
         return jax.vmap(of_fold)(*held_out)
 

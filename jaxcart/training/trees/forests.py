@@ -77,7 +77,8 @@ class ForestPlan(Plan):
 
     @property
     def expected_splits(self) -> int:
-        controls, least = self.controls, 1.6 if self.table.data.classes is None else 5
+        controls, classes = self.controls, self.table.data.classes
+        least = 1.6 if classes is None else 1.6 + 6.8 / len(classes)  # With noise alone.
         rows_per_split = max(least, 2.0 * controls.min_leaf, controls.min_split / 2)
         return int(min(self.bags.size / rows_per_split, 2.0 ** min(controls.max_depth, 30)))
 
