@@ -11,44 +11,18 @@ from jaxtyping import Float, Int32
 
 from jaxcart.core.arrays import AnyArray, namespace, take_rows
 from jaxcart.core.backend import Backend
-from jaxcart.core.native import add, loop, read
+from jaxcart.core.native import loop
 from jaxcart.core.predictions import Predictions
-from jaxcart.core.trees.criteria.sums import RowStats, Sums
-from jaxcart.core.trees.indexing import DROP
 from jaxcart.core.trees.links import links_of, routes_of
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import Nodes, Trees
 
 
-def route_and_sum(
-    trees: Trees, X: Any, roots: Any, stats: RowStats | None, rows: Any, *, backend: Backend
-) -> tuple[jax.Array, Sums]:
-    """Where each row of `X` ends, and the [nodes, classes] sums of the `stats` of those `rows`.
-
-    A row whose root is negative is padding.
-    """
+def route_held_out(trees: Trees, X: Any, roots: Any, *, backend: Backend) -> jax.Array:
+    """Where each row of `X` ends. A row whose root is negative is padding."""
     links = links_of(routes_of(trees), X.shape[1], trees.spilled)
-    nodes = route(links, X, jnp.maximum(roots, 0)[None], backend=backend)[0]
-    if stats is None:
-        return nodes, ()
-    n_nodes, n_classes = len(trees.nodes.split), stats.encoding.n_classes
-    label, limbs = stats.at(rows, roots)
-    cells = jnp.where(roots >= 0, nodes, n_nodes).astype(jnp.int64) * n_classes
-    cells += 0 if label is None else label
-
-    def add_all(total: jax.Array, addends: jax.Array) -> jax.Array:
-        if not backend.is_scalar:
-            return total.at[jnp.where(roots >= 0, cells, len(total))].add(addends, **DROP)
-
-        def add_row(i: jax.Array, total: jax.Array) -> jax.Array:
-            return add(total, read(cells, i), read(addends, i) if addends.ndim else addends)
-
-        return loop(len(rows), add_row, total)
-
-    # A scalar for the count: JAX 0.12 would rebuild an array of ones for every row.
-    sums = map(add_all, stats.zeros((n_nodes + 1) * n_classes), (jnp.int32(1), *limbs))
-    return nodes, tuple(channel.reshape(-1, n_classes) for channel in sums)
+    return route(links, X, jnp.maximum(roots, 0)[None], backend=backend)[0]
 
 
 def cut_back(
@@ -69,7 +43,7 @@ def cut_back(
 
 
 def predictions_at(
-    nodes: Nodes, ends: Any, truth: Any, weight: Any, proba: bool, variance: Any = None
+    nodes: Nodes, ends: Any, truth: Any, weight: Any, variance: Any = None, *, proba: bool
 ) -> Predictions:
     """Of classes if the truth is integers, else of numbers."""
     if truth.dtype.kind == "f":

@@ -1,5 +1,6 @@
 """Array access without the bounds checks that would otherwise sit in every inner loop."""
 
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -73,9 +74,13 @@ def count_before(counts: jax.Array, backend: Backend) -> jax.Array:
 
 def count_up_to(ascending: jax.Array, values: jax.Array, backend: Backend) -> jax.Array:
     """How many of some numbers are at most each value."""
-    is_short = len(ascending) <= 32 or (backend.is_gpu and ascending.size * values.size <= 2**22)
-    method = "compare_all" if is_short else "scan_unrolled"
-    return jnp.searchsorted(ascending, values, side="right", method=method)
+    search = partial(jnp.searchsorted, ascending, values, "right")
+    if len(ascending) <= 32 or (backend.is_gpu and ascending.size * values.size <= 2**22):
+        return search(method="compare_all")
+    unrolled = partial(search, method="scan_unrolled")
+    # From JAX 0.11, the time to compile that for a CPU doubles with each unrolled step.
+    on_cpu = search if len(ascending) > 2**9 else unrolled
+    return lax.platform_dependent(cpu=on_cpu, default=unrolled)
 
 
 def mix(bits: Any) -> Any:

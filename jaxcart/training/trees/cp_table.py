@@ -12,7 +12,7 @@ from jaxcart.core.trees.growing.samples import Lists
 from jaxcart.core.trees.pruning import count_surviving, survives
 from jaxcart.core.trees.tree import Trees
 from jaxcart.training.trees.batches import Batch
-from jaxcart.training.trees.held_out import NodeSums, RowEnds
+from jaxcart.training.trees.held_out import route_rows
 from jaxcart.training.trees.plans import CartPlan, usable_rows
 
 
@@ -64,11 +64,11 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: Any) -> HeldOutErr
         tests = [rows[usable[rows]] for rows in tests]
     lists = Lists.stack(tests, len(tests), max(1, *map(len, tests)))
 
-    node: np.ndarray
+    by_root = route_rows(table, batch, lists, pools=isinstance(criterion, Classification))
+    node, truth, weight = map(np.concatenate, zip(*(own[:3] for own in by_root), strict=True))
     if isinstance(criterion, Classification):
-        ended, class_weight = NodeSums.route(table, batch, lists).own.weight, criterion.class_weight
-        truth, node = np.nonzero(ended)
-        group, weight = truth, ended[truth, node] * class_weight[truth, 0]
+        class_weight = criterion.class_weight
+        group, weight = truth, weight * class_weight[truth, 0]
         stakes = (criterion.risk_weight / np.where(class_weight, class_weight, 1))[:, 0]
         loss = criterion.loss
 
@@ -76,8 +76,6 @@ def held_out_errors(plan: CartPlan, batch: Batch, complexity: Any) -> HeldOutErr
             label = pool.nodes.label[node]
             return stakes[truth] * (truth != label if loss is None else loss[truth, label])
     else:
-        by_root = RowEnds.route(table, batch, lists).by_root
-        truth, weight, node = map(np.concatenate, zip(*by_root, strict=True))
         group = np.zeros(len(node), int)
 
         def error(truth: np.ndarray, node: np.ndarray) -> Any:

@@ -9,12 +9,13 @@ import numpy as np
 from jaxcart.core.arrays import bucket, namespace
 from jaxcart.core.folds import Folds
 from jaxcart.core.trees.growing.controls import SIZE_OPTIONS, as_limit
+from jaxcart.core.trees.held_out import cut_back, predictions_at
 from jaxcart.core.trees.pruning import complexities, survives
 from jaxcart.core.trees.tree import Trees, as_shares, importances, subtree, unpadded, with_own_words
 from jaxcart.training.request import FoldResult, Options, Request
 from jaxcart.training.trees.batches import Batch, grow_all
 from jaxcart.training.trees.cp_table import add_xerror, held_out_errors, make_cp_table
-from jaxcart.training.trees.held_out import NodeSums, RowEnds, device_scorer
+from jaxcart.training.trees.held_out import device_scorer, route_rows
 from jaxcart.training.trees.plans import CartPlan
 from jaxcart.training.trees.prepared import Prepared
 from jaxcart.training.trees.settings import Limits, group_candidates, size_limits, wants_xval
@@ -139,24 +140,28 @@ class SharedTrees:
             ]
             final, scores = fetch_final(plan, batch, by_split, scores)
             return final, self._scored(folds, scores)
-        route = RowEnds.route if request.per_row else NodeSums.route
-        routed = [route(plan.table, batch, own) for own in lists]
+        routed = [route_rows(plan.table, batch, own, pools=not request.per_row) for own in lists]
         final, by_split = fetch_final(plan, batch, by_split, by_split)
-        return final, self._predicted(folds, routed, by_split)
+        return final, self._predicted(folds, batch.pool, routed, by_split)
 
     def _scored(self, folds: np.ndarray, scores: Sequence[Any]) -> Iterator[FoldResult]:
         for sides, cps in zip(scores, self.by_shape.values(), strict=True):
             for root, fold in enumerate(folds.tolist()):
                 yield FoldResult(fold, list(cps), *(side[: len(cps), root].T for side in sides))
 
-    def _predicted(self, folds: np.ndarray, routed: Any, by_split: Any) -> Iterator[FoldResult]:
+    def _predicted(
+        self, folds: np.ndarray, pool: Trees, routed: Any, by_split: Any
+    ) -> Iterator[FoldResult]:
         """Few enough candidates at a time that their predictions stay small."""
-        pool, proba = routed[-1].pool, self.request.proba
-        size = max(1, _MOST_PREDICTED // (routed[-1].size * pool.nodes.value.shape[1]))
+        longest = max(len(pool.nodes.split), *(len(entries.ends) for entries in routed[-1]))
+        size = max(1, _MOST_PREDICTED // (longest * pool.nodes.value.shape[1]))
         for complexity, by_member in zip(by_split, self.by_shape.values(), strict=True):
-            complexity = complexity[: pool.n_splits]
             members, cps = list(by_member), np.array([*by_member.values()])
             for some in (slice(start, start + size) for start in range(0, len(cps), size)):
-                found = (own.predict(complexity, cps[some], proba) for own in routed)
-                for fold, *sides in zip(folds.tolist(), *found, strict=True):
-                    yield FoldResult(fold, members[some], *sides)
+                cut = cut_back(pool, complexity[: pool.n_splits], cps[some])
+                for fold, *sides in zip(folds.tolist(), *routed, strict=True):
+                    found = (
+                        predictions_at(pool.nodes, cut[:, ends], *rest, proba=self.request.proba)
+                        for ends, *rest in sides
+                    )
+                    yield FoldResult(fold, members[some], *found)

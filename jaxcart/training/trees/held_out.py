@@ -1,21 +1,18 @@
-"""Routing the folds' rows down a batch's trees, and predicting them at every cp."""
+"""Routing the folds' rows down a batch's trees, for an accelerator or the host to score."""
 
-import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from jaxcart.core.arrays import bucket, namespace, pad_rows
+from jaxcart.core.arrays import bucket, namespace, pad_rows, take_rows
 from jaxcart.core.predictions import Predictions
-from jaxcart.core.trees.criteria.sums import Encoding, RowStats, Stats, Sums
 from jaxcart.core.trees.growing.samples import Lists
-from jaxcart.core.trees.held_out import cut_back, predictions_at, route_and_sum, score_prunings
-from jaxcart.core.trees.pruning import survives
-from jaxcart.core.trees.tree import LEAF, Trees, levels
+from jaxcart.core.trees.held_out import route_held_out, score_prunings
+from jaxcart.core.trees.tree import Trees
 from jaxcart.runtime.transfers import padded
 from jaxcart.training.trees.batches import Batch
 from jaxcart.training.trees.prepared import Prepared
@@ -23,16 +20,14 @@ from jaxcart.training.trees.prepared import Prepared
 _MOST_SCORED = 2**24  # Predictions at once, on an accelerator.
 
 
-def _route(
-    table: Prepared, batch: Batch, lists: Lists, stats: RowStats | None
-) -> Iterator[tuple[jax.Array, Sums]]:
+def _route(table: Prepared, batch: Batch, lists: Lists) -> Iterator[jax.Array]:
     """Send each root its list, a piece of all lists at a time."""
     raw, run = table.raw, batch.run
     size = min(raw.most_rows, bucket(lists.rows.size, 2048))
     size = min(raw.size, bucket(table.length // 8, 2048)) if run.backend.is_host else size
     for rows, roots in zip(*run.anywhere(_in_pieces, lists, size=size), strict=True):
-        inputs = batch.trees, raw.take(rows, size), roots, stats, table.places(rows)
-        yield run.natively(route_and_sum, *inputs, backend=run.backend)
+        inputs = batch.trees, raw.take(rows, size), roots
+        yield run.natively(route_held_out, *inputs, backend=run.backend)
 
 
 def _in_pieces(lists: Lists, size: int) -> tuple[Any, Any]:
@@ -47,7 +42,7 @@ def device_scorer(
 ) -> Callable[[jax.Array, np.ndarray], jax.Array]:
     """From complexities and cps, the [cps, folds, metrics] scores, and some spare ones."""
     lists = jax.device_put(lists, table.run.device)
-    ends = [nodes for nodes, _ in _route(table, batch, lists, None)]
+    ends = list(_route(table, batch, lists))
     data, n_classes = table.data, table.stats.encoding.n_classes
     y, weight = jax.tree.map(lambda a: padded(a, table.length, table.run), (data.y, data.weight))
     each = max(lists.rows.size * n_classes, len(batch.trees.nodes.split))
@@ -68,99 +63,36 @@ def _score(trees: Trees, complexity: Any, cps: Any, routed: Any, **how: Any) -> 
     return score_prunings(trees, complexity, cps, (ends, y[lists.rows], weight), **how)
 
 
-@dataclass(frozen=True)
-class RowEnds:
-    """For each root, its rows' truths and weights and the nodes at which they ended."""
+class Entries(NamedTuple):
+    """A root's rows, or pools of those that share a node and a class: see `Predictions`."""
 
-    pool: Trees
-    by_root: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    ends: np.ndarray
+    truth: np.ndarray
+    weight: np.ndarray
+    variance: np.ndarray | None = None
 
-    @staticmethod
-    def route(table: Prepared, batch: Batch, lists: Lists) -> "RowEnds":
-        parts = [batch.fetch(nodes) for nodes, _ in _route(table, batch, lists, None)]
-        ends = np.concatenate(parts)[: lists.rows.size].reshape(lists.shape)
-        y, weight = np.asarray(table.data.y), table.data.weight
-        by_root = [
-            (y[rows], np.ones(len(rows)) if weight is None else weight[rows], own[: len(rows)])
-            for rows, own in zip(lists.apart(), ends, strict=True)
-        ]
-        return RowEnds(batch.pool, by_root)
-
-    @property
-    def size(self) -> int:
-        """About how many predictions each cp takes."""
-        return max(len(self.pool.nodes.split), *(len(ends) for *_, ends in self.by_root))
-
-    def predict(
-        self, complexity: np.ndarray, cps: np.ndarray, proba: bool
-    ) -> Iterator[Predictions]:
-        """For each root, [cps, rows] predictions."""
-        cut = cut_back(self.pool, complexity, cps)
-        for truth, weight, ends in self.by_root:
-            yield predictions_at(self.pool.nodes, cut[:, ends], truth, weight, proba)
+    def pooled(self, n_classes: int) -> "Entries":
+        """A cp then costs a tree's nodes instead of its rows."""
+        ends, truth, weight, _ = self if self.weight.all() else take_rows(self, self.weight > 0)
+        is_numeric = truth.dtype.kind == "f"
+        place, cells = pd.factorize(ends if is_numeric else ends * np.int64(n_classes) + truth)
+        total = np.bincount(place, weight)
+        if not is_numeric:
+            return Entries(cells // n_classes, cells % n_classes, total)
+        member = np.empty(len(cells))  # Measured from one of its rows, a constant pool is exact.
+        member[place] = truth
+        offset, share = truth - member[place], weight / total[place]
+        mean = np.bincount(place, share * offset)
+        variance = np.bincount(place, share * (offset - mean[place]) ** 2)
+        return Entries(cells, member + mean, total, variance)
 
 
-@dataclass(frozen=True)
-class NodeSums:
-    """The same, pooled by node. On a CPU, a cp then costs a tree's nodes instead of its rows."""
-
-    pool: Trees
-    n_roots: int
-    encoding: Encoding
-    sums: Sums  # [nodes, classes], of the rows that ended at each node.
-
-    @staticmethod
-    def route(table: Prepared, batch: Batch, lists: Lists) -> "NodeSums":
-        pool, sums = batch.pool, ()
-        for _, part in _route(table, batch, lists, table.all_stats):
-            part = tuple(np.asarray(channel)[: pool.n_nodes] for channel in part)
-            sums = jax.tree.map(np.add, sums, part) if sums else part
-        return NodeSums(pool, len(lists.size), table.stats.encoding, sums)
-
-    @property
-    def size(self) -> int:
-        return len(self.pool.nodes.split)
-
-    @functools.cached_property
-    def own(self) -> Stats:
-        return self.encoding.of_nodes(self.sums)
-
-    @functools.cached_property
-    def passing(self) -> Stats:
-        """Of the rows that ended at each node or below it."""
-        pool, sums = self.pool, tuple(channel.copy() for channel in self.sums)
-        for splits in reversed(levels(pool)):
-            parents, left = pool.splits.node[splits], pool.left_child(splits)
-            for channel in sums:
-                channel[parents] += channel[left] + channel[left + 1]
-        return self.encoding.of_nodes(sums)
-
-    def predict(
-        self, complexity: np.ndarray, cps: np.ndarray, proba: bool
-    ) -> Iterator[Predictions]:
-        """Entries for the rows that pass through each node, which count where it is a leaf, and
-        for those that stay at a split, which count where it survives."""
-        nodes, cps = self.pool.nodes, cps[:, None]
-        own = np.append(complexity, -np.inf)[nodes.split]
-        above = np.append(np.full(self.pool.n_roots, np.inf), complexity.repeat(2))
-        is_reached = survives(above, cps.min())
-        for root in range(self.n_roots):
-            is_own = is_reached & (nodes.root == root)
-            at_leaves = self._entries(self.passing, is_own & (above > own))
-            at_splits = self._entries(self.own, is_own & (nodes.split != LEAF))
-            ends, truth, weight, variance = map(np.append, at_leaves, at_splits)
-            stays = np.arange(len(ends)) >= len(at_leaves[0])
-            counts = survives(above[ends], cps) & (survives(own[ends], cps) == stays)
-            yield predictions_at(nodes, ends, truth, counts * weight, proba, variance)
-
-    def _entries(self, stats: Stats, is_wanted: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The node, truth, weight and variance of each class with weight at these nodes."""
-        nodes = np.flatnonzero(is_wanted)
-        classes, places = np.nonzero(stats.weight[:, nodes])
-        ends = nodes[places]
-        weight = np.asarray(stats.weight[classes, ends])
-        if stats.moment is None or stats.squares is None:
-            return ends, classes, weight, np.zeros_like(weight)
-        mean = stats.moment[ends] / weight
-        variance = np.maximum(stats.squares[ends] / weight - mean**2, 0)
-        return ends, self.encoding.centre + mean, weight, variance
+def route_rows(table: Prepared, batch: Batch, lists: Lists, *, pools: bool) -> list[Entries]:
+    """Each root's rows, on the host."""
+    ends = np.concatenate(list(map(batch.fetch, _route(table, batch, lists))))
+    y, weight, by_root = np.asarray(table.data.y), table.data.weight, []
+    for rows, own in zip(lists.apart(), ends[: lists.rows.size].reshape(lists.shape), strict=True):
+        weights = np.ones(len(rows)) if weight is None else weight[rows]
+        entries = Entries(own[: len(rows)], y[rows], weights)
+        by_root.append(entries.pooled(table.stats.encoding.n_classes) if pools else entries)
+    return by_root

@@ -139,7 +139,7 @@ class CartPlan(Plan):
     def _sum_training_rows(self) -> Sums:
         table, rows = self.table, rows_to_train_on(self.table, self.options, None)
         stats = jax.device_get(table.all_stats)
-        label, limbs = stats.at(table.places(rows), 0, np.take)
+        label, limbs = stats.at(table.order.places(rows) if table.order else rows, 0, np.take)
         sums = stats.zeros(stats.encoding.n_classes, make=np.zeros)
         for total, addends in zip(sums, (np.int32(1), *limbs), strict=True):
             np.add.at(total, np.zeros_like(rows) if label is None else label, addends)

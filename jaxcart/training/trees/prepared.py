@@ -40,9 +40,6 @@ class Placed:
     def n_columns(self) -> int:
         return len(self.binned.layout.widths)
 
-    def places(self, rows: Any) -> Any:
-        return self.order.places(rows).astype(np.int32) if self.order else rows
-
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared(Placed):

@@ -88,7 +88,7 @@ def jitted(kernel, draws=None):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kernel", ["tiled", "scatter", "shared_memory", "one_hot"])
 def test_kernel_equals_numpy(kernel, shape):
-    """Without a Hopper GPU, this still proves how the spans are cut into pieces and put together."""
+    """Without a Hopper GPU, this still proves how spans are cut into pieces and put together."""
     inputs, codes, label = make_inputs(shape)
     columns = np.tile(np.arange(len(SHAPES[shape][1])), (len(inputs[3].size), 1))
     with nullcontext() if backend_for(jax.devices()[0]) is Backend.HOPPER else as_a_gpu():

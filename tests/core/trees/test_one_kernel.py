@@ -59,7 +59,7 @@ def native_runs(monkeypatch):
     [
         (
             GridSearchCV(CARTRegressor(device="cpu"), {"cp": [1e-4, 1e-2]}, cv=2),
-            {"assign_bins", "grow_trees", "route_and_sum", "_from_roots"},
+            {"assign_bins", "grow_trees", "route_held_out", "_from_roots"},
         ),
         (
             RandomForestClassifier(n_estimators=1, device="cpu"),
