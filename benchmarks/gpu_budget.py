@@ -107,7 +107,7 @@ def report(job, card, counts):
     for (name, limit), count in zip(LIMITS[job].items(), counts, strict=True):
         ceiling, budget = limit.ceiling(card), "" if limit.budget is None else f"{limit.budget:.3g}"
         is_over_budget = limit.budget is not None and count > limit.budget
-        verdict = "FAILS" if count > ceiling else "over budget" * is_over_budget
+        verdict = "FAILS" if count > ceiling else "over budget" if is_over_budget else ""
         lines.append(f"  {name:54}{count:9.4g}{budget:>9}{ceiling:9.4g}  {verdict}".rstrip())
         passes &= count <= ceiling
     return lines, passes
