@@ -14,7 +14,7 @@ from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import LEAF, Trees, as_shares, importances, unpadded
 from jaxcart.functional.bins import Columns, in_whole_tiles
-from jaxcart.functional.inputs import check_scalars, is_traced
+from jaxcart.functional.inputs import as_array, check_limits, check_scalars, is_traced
 from jaxcart.training.trees.prediction import final_nodes
 
 
@@ -61,6 +61,7 @@ def prune(tree: Tree, cp: Any) -> Tree:
     The shapes stay as they are. A ``cp`` below that of the fit changes nothing.
     """
     check_scalars(cp=cp)
+    check_limits(as_array(cp))
     split, complexity = _over_mapped_axes(_prune, tree, cp)
     pool = replace(tree.pool, nodes=replace(tree.pool.nodes, split=split))
     return replace(tree, pool=pool, complexity=complexity)

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.arrays import bucket, require_x64
-from jaxcart.core.trees.growing.controls import NO_LIMIT, least_sizes
+from jaxcart.core.trees.growing.controls import NO_LIMIT, as_limit, least_sizes
 from jaxcart.functional.bins import Bins
 from jaxcart.functional.fitted import Tree
 from jaxcart.functional.fitting import TreeOptions, grow_now, grow_traced
 from jaxcart.functional.inputs import (
     as_array,
     check_counts,
+    check_limits,
     check_rows,
     check_scalars,
     check_values,
@@ -89,15 +90,7 @@ def grow_tree(
     check_rows("y", y, n_rows)
     check_rows("sample_weight", weight, n_rows)
     check_rows("counts", counts, n_rows, max_ndim=2)
-    min_split, min_leaf = least_sizes(min_samples_split, min_samples_leaf)
-    limits = {
-        "cp": -np.inf if cp is None else cp,
-        "min_samples_split": min_split,
-        "min_samples_leaf": min_leaf,
-        "max_depth": NO_LIMIT if max_depth is None else max_depth,
-    }
-    check_scalars(**limits)
-    limits = {name: as_array(value, float) for name, value in limits.items()}  # 0 is as 0.0 is.
+    limits, is_valid = _read_limits(cp, min_samples_split, min_samples_leaf, max_depth)
     max_samples = _room_for(counts, n_rows) if max_samples is None else max_samples
     is_balanced = isinstance(class_weight, str) and class_weight == "balanced"
     options = TreeOptions(
@@ -115,7 +108,7 @@ def grow_tree(
     )
     _check_sizes(y, len(batch := counts.reshape(-1, n_rows)), options)
     _check_options(options)
-    is_valid = check_values(limits["cp"], options.class_weight, options.priors, options.loss_matrix)
+    is_valid &= check_values(options.class_weight, options.priors, options.loss_matrix)
     inputs = bins, y, weight, batch, is_valid & check_counts(batch, max_samples), options
     if is_traced(inputs):
         tree = grow_traced(*inputs)
@@ -125,10 +118,22 @@ def grow_tree(
     return tree if counts.ndim == 2 else replace(tree, is_valid=tree.is_valid[0], is_batch=False)
 
 
+def _read_limits(cp: Any, min_split: Any, min_leaf: Any, depth: Any) -> tuple[dict[str, Any], Any]:
+    """As floats, so that 0 is as 0.0 is, and whether they are valid."""
+    sizes = {"min_samples_split": min_split, "min_samples_leaf": min_leaf, "max_depth": depth}
+    given = {name: as_array(size, float) for name, size in sizes.items() if size is not None}
+    check_scalars(cp=(cp := as_array(-np.inf if cp is None else cp, float)), **given)
+    is_valid = check_limits(cp, **given)
+    *least, depth = (size if size is None else as_limit(size) for size in map(given.get, sizes))
+    found = *least_sizes(*(as_array(size, float) for size in least)), as_limit(depth)
+    limits = {name: as_array(size, float) for name, size in zip(sizes, found, strict=True)}
+    return {"cp": cp, **limits}, is_valid
+
+
 def _room_for(counts: Any, n_rows: int) -> int:
     """One of a few sizes."""
-    most = 0 if is_traced(counts) else np.nan_to_num(counts.sum(-1).max(initial=0), posinf=0)
-    return n_rows if most <= n_rows else padded_length(int(most), 1)
+    most = 0 if is_traced(counts) else counts.sum(-1, dtype=float).max(initial=0)
+    return padded_length(int(most), 1) if n_rows < most < np.inf else n_rows
 
 
 def _enough(max_samples: int, limits: dict[str, Any]) -> int:

@@ -17,8 +17,14 @@ def is_traced(*values: Any) -> bool:
 
 def as_array(values: Any, dtype: Any = None) -> Any:
     """NumPy unless it is traced, so that it can be checked also inside a caller's ``jit``."""
-    xp = jax.numpy if is_traced(values) else np
-    return None if values is None else xp.asarray(values, dtype)
+    if values is None:
+        return None
+    array = (jax.numpy if is_traced(values) else np).asarray(values)
+    if array.dtype.kind in "USMm" or isinstance(values, Mapping):
+        raise ValueError(
+            f"jaxcart.core takes arrays of numbers, with classes as codes, but got {values!r:.60}."
+        )
+    return array.astype(dtype or (float if array.dtype == object else array.dtype), copy=False)
 
 
 def check_rows(name: str, values: Any, n_rows: int, *, max_ndim: int = 1) -> None:
@@ -46,9 +52,17 @@ def require(conditions: Mapping[str, Any]) -> Any:
     return functools.reduce(operator.and_, conditions.values(), np.True_)
 
 
-def check_values(cp: Any, class_weight: Any, priors: Any, loss_matrix: Any) -> Any:
-    """What the estimators check of these options."""
+def check_limits(cp: Any, **sizes: Any) -> Any:
     conditions = {"cp must be a number or None, but is NaN.": cp == cp}
+    for name, size in sizes.items():
+        is_whole = (size >= 0) & (size == namespace(size).floor(size))
+        conditions[f"{name} must be a whole number from 0, or None."] = is_whole
+    return require(conditions)
+
+
+def check_values(class_weight: Any, priors: Any, loss_matrix: Any) -> Any:
+    """What the estimators check of these options."""
+    conditions = {}
     for name, values in {"class_weight": class_weight, "loss_matrix": loss_matrix}.items():
         if values is not None:
             conditions[f"{name} must be finite and not negative."] = _is_weight(values).all()
@@ -63,11 +77,11 @@ def check_values(cp: Any, class_weight: Any, priors: Any, loss_matrix: Any) -> A
 
 def check_counts(counts: AnyArray, max_samples: int) -> Any:
     too_many = f"The counts of a tree sum to more than max_samples={max_samples}. Raise that."
-    conditions = {too_many: counts.sum(1) <= max_samples}
-    if counts.dtype != bool:
-        is_whole = (counts >= 0) & (counts <= 2**30) & (counts % 1 == 0)
-        conditions = {"counts must be whole numbers from 0.": is_whole.all(1), **conditions}
-    return require(conditions)
+    if counts.dtype == bool:
+        return require({too_many: counts.sum(1) <= max_samples})
+    is_whole, total = (counts >= 0) & (counts % 1 == 0), counts.sum(1, dtype=float)
+    fractions = "counts must be whole numbers from 0."
+    return require({fractions: is_whole.all(1), too_many: total <= max_samples})
 
 
 def screen(
@@ -82,7 +96,7 @@ def screen(
     wanted, is_sound = "finite", xp.isfinite(y)
     if n_classes is not None:
         wanted = f"class codes from 0 to {n_classes - 1}"
-        is_sound = (y >= 0) & (y < n_classes) & (y == xp.floor(y))
+        is_sound = (y >= 0) & (y < np.int64(n_classes)) & (y == xp.floor(y))  # Or it would wrap.
     no_rows = "A tree has no rows: each has count 0, weight 0, or only missing values."
     conditions = {
         f"y must be {wanted} in every row that a tree trains on.": ~(is_counted & ~is_sound).any(1),

@@ -30,7 +30,7 @@ Metric = Callable[[Predictions], Any]
 class CrossValidation:
     """The held-out results. Their leading axes are those of ``cp``."""
 
-    scores: Float[Array, "*cps folds"]  # NaN in a fold whose tree is not valid.
+    scores: Float[Array, "*cps folds"]  # NaN where undefined, or the tree is not valid.
     prediction: Shaped[Array, "*cps rows"]  # By the tree that did not see the row.
     folds: Integer[Array, " rows"]
     reached_capacity: Bool[Array, ""]
@@ -100,7 +100,8 @@ def cross_validate(
         width = min(bucket(int(np.unique_counts(folds).counts.max()), int(width)), n_rows)
     in_fold = folds == np.arange(cv)[:, None]
     is_valid = require({f"folds must be whole numbers from 0 to {cv - 1}.": in_fold.any(0).all()})
-    cp = as_array(-np.inf if cp is None else cp)
+    if not (cp := as_array(-np.inf if cp is None else cp)).size:
+        raise ValueError("cp is empty. Give at least one value.")
     if not (bins.binned.layout.has_missing or any(bins.columns.n_levels)):
         options["max_surrogates"] = 0  # No row of the table could need one.
     options |= {"n_classes": n_classes, "sample_weight": sample_weight}

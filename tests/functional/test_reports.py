@@ -28,10 +28,14 @@ BAD = [
     ({"sample_weight": np.where(FIRST, np.inf, WEIGHT)}, "sample_weight must be finite"),
     ({"sample_weight": 0 * WEIGHT}, "A tree has no rows"),
     ({"cp": np.nan}, "cp must be a number"),
+    ({"max_depth": -1.0}, "max_depth must be a whole number"),
+    ({"max_depth": np.nan}, "max_depth must be a whole number"),
+    ({"max_depth": 0.5}, "max_depth must be a whole number"),
     ({"counts": np.where(FIRST, -1, 1).astype(np.int32)}, "counts must be whole numbers"),
     ({"counts": np.full(N_ROWS, 2, np.int32)}, "more than max_samples=301"),
 ]
 GOOD = {"y": NUMBERS, "sample_weight": WEIGHT, "cp": 0.01, "counts": np.ones(N_ROWS, np.int32)}
+GOOD["max_depth"] = np.inf
 grow_traced = jax.jit(core.grow_tree, static_argnames="n_classes")
 
 
@@ -52,6 +56,14 @@ def test_a_label_that_is_no_class_raises_or_if_traced_gives_an_invalid_tree(bins
     assert (core.predict(tree, X) == -1).all()
 
 
+def test_narrow_integers_do_not_wrap_when_traced(bins):
+    narrow = {"counts": np.ones(N_ROWS, np.uint8), "min_samples_leaf": np.int8(50)}
+    tree = grow_traced(bins, CLASSES.astype(np.int8), n_classes=128, **narrow)
+    expected = core.grow_tree(bins, CLASSES, n_classes=3, min_samples_leaf=50)
+    assert tree.is_valid and tree.n_leaves == expected.n_leaves > 1
+    np.testing.assert_array_equal(core.predict(tree, X), core.predict(expected, X))
+
+
 def test_concrete_counts_size_the_call_also_beside_traced_input(bins):
     counts = np.random.default_rng(0).poisson(size=(20, N_ROWS))
     assert (counts.sum(1) > N_ROWS).any()
@@ -62,6 +74,13 @@ def test_concrete_counts_size_the_call_also_beside_traced_input(bins):
     for trees in (grow(CLASSES), jax.jit(grow)(CLASSES)):
         assert trees.is_valid.all() and not trees.reached_capacity
         np.testing.assert_array_equal(trees.pool.nodes.rows[:20], counts.sum(1) - counts[:, 7])
+
+
+def test_a_cp_that_is_no_number_is_refused(bins):
+    with pytest.raises(ValueError, match="cp must be a number"):
+        core.prune(core.grow_tree(bins, NUMBERS), np.nan)
+    with pytest.raises(ValueError, match="cp is empty"):
+        core.cross_validate(bins, NUMBERS, cp=[])
 
 
 def test_a_fold_that_does_not_exist_is_refused(bins):
@@ -75,6 +94,9 @@ def test_a_fold_that_does_not_exist_is_refused(bins):
         ({"sample_weight": WEIGHT[1:]}, "sample_weight must have one value for each of the 301"),
         ({"y": CLASSES}, "there is no n_classes"),
         ({"cp": np.zeros(2)}, "cp must be one number"),
+        ({"min_samples_leaf": 0.1}, "min_samples_leaf must be a whole number"),
+        ({"y": CLASSES.astype(str), "n_classes": 3}, "with classes as codes"),
+        ({"y": CLASSES, "n_classes": 3, "class_weight": {0: 2}}, "takes arrays of numbers"),
         ({"criterion": "gini"}, "n_classes=None, criterion must be"),
         ({"n_classes": 3, "priors": [0.5, 0.5]}, "priors has shape"),
         ({"max_splits": 0}, "max_splits must be a static positive integer"),

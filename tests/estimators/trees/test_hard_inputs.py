@@ -179,7 +179,7 @@ def test_other_settings_and_a_few_more_rows_compile_nothing(compilations):
     jax.clear_caches()
     with compilations() as seen:
         model = fit_and_search(100, 0.01)
-    assert "jit(grow)" in seen
+    assert "jit(grow_trees)" in seen
     with compilations() as seen:
         for i, cp in enumerate([None, 0, *np.geomspace(1e-4, 0.5, 10)]):
             fit_and_search(100 + i, cp, min_samples_leaf=1 + i, max_depth=20 - i)
