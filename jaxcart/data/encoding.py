@@ -10,8 +10,6 @@ from jaxcart.data.cells import Cells
 from jaxcart.data.columns import Column
 from jaxcart.data.tables import preview
 
-UNSEEN = -1.0  # The code of a category that is not among a column's levels.
-
 _STACKED_CELLS = 1 << 16  # Filled at a time, so that strided writes stay in the cache.
 _KIND_NAMES = {
     "numeric": "numbers",

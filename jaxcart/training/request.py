@@ -1,14 +1,18 @@
-"""How a search asks an estimator to fit many settings on many folds at once."""
+"""How a search asks an estimator to fit many settings on many folds at once.
+
+Its ``_fit_batch(data, request, report)`` reports each fold and candidate once, from the calling
+thread, with the result of a separate fit. It returns a function that gives a new estimator, fitted
+to all rows with one candidate's options.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any
 
 import numpy as np
 
 from jaxcart.core.folds import Folds
 from jaxcart.core.predictions import Predictions
-from jaxcart.data import Dataset
 
 Options = Mapping[str, Any]
 
@@ -35,20 +39,3 @@ class FoldResult:
     candidates: Sequence[int]
     test: Predictions | np.ndarray
     train: Predictions | np.ndarray | None = None
-
-
-@runtime_checkable
-class Batchable(Protocol):
-    """An estimator whose folds and settings can share work."""
-
-    _batch_options: ClassVar[frozenset[str]]
-
-    def _fit_batch(
-        self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
-    ) -> Callable[[Options], Self]:
-        """Report each (fold, candidate) once, from the calling thread, as soon as it is known.
-
-        Return a function that gives a new estimator, fitted to all rows with one candidate's
-        options. Every result equals that of a separate fit on the fold's training rows.
-        """
-        ...

@@ -24,9 +24,7 @@ from jaxcart.training.sampling import class_multipliers
 from jaxcart.training.trees.batches import Batch, Plan, grow_all
 from jaxcart.training.trees.prepared import Prepared
 
-_DOWNLOAD_SIZES = (
-    32  # An accelerator sends the first of so many parts of a pool that hold its nodes.
-)
+_DOWNLOAD_SIZES = 32  # Of so many parts of a pool, an accelerator sends those that hold nodes.
 
 
 def count_draws(max_features: Any, n_features: int) -> int:
