@@ -151,6 +151,9 @@ def _grow(
     stats, capacity = encode_target(y, weight, encoding), Capacity(len(counts) * options.max_splits)
     samples = Lists.repeating(counts.astype(jnp.int32), options.max_samples)
     criterion, controls = options.for_driver(len(counts), bins, stats)
+    # Knowing this, XLA would divide some surrogates' scores by a reciprocal, and so break ties.
+    style = jax.lax.optimization_barrier(controls.surrogates_ignore_missing)
+    controls = replace(controls, surrogates_ignore_missing=style)
     inputs = bins.binned, stats, samples, criterion, controls
     grown = grow_trees(*inputs, backend=backend, capacity=capacity)
     return _pruned(grown.trees, (~grown.is_complete, is_valid), bins, options, controls)

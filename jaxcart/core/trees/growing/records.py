@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcart.core.arrays import pytree, static
+from jaxcart.core.arrays import AnyArray, pytree, static
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.indexing import put_each, select, take_each, uncleared
 
@@ -61,7 +61,7 @@ class Records:
         return structure.unflatten(_from_words(p, *f) for p, f in zip(parts, fields, strict=True))
 
 
-def _as_words(field: jax.Array) -> list[jax.Array]:
+def _as_words(field: AnyArray) -> list[AnyArray]:
     """By conversions, which fuse with their neighbours where views of other widths do not."""
     field = field.reshape(len(field), -1)
     if field.dtype.itemsize == 8:
