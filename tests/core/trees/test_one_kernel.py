@@ -35,6 +35,7 @@ def table(n_rows=40_000):
 def calls_by_program(work, folder):
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level, options.enable_hlo_proto = 0, False
+    options.host_tracer_level = 3  # From JAX 0.12, lower ones leave the operations out.
     with jax.profiler.trace(folder, profiler_options=options):
         work()
     (path,) = folder.rglob("*.xplane.pb")
@@ -85,7 +86,7 @@ def test_each_scalar_program_runs_as_one_kernel(model, programs, native_runs, tm
 
 def test_a_loop_that_is_not_one_kernel_would_be_noticed(tmp_path):
     def fill(array):
-        return native.loop(array[0] + 500, lambda i, a: a.at[a[:9] % 7].add(i), array)
+        return native.loop(array[0] + 500, lambda i, a: a.at[a[:9].sort() % 7].add(i), array)
 
     program, array = jax.jit(fill), jax.device_put(np.zeros(10**6, np.int32), jax.devices("cpu")[0])
     program(array)
