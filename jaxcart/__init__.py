@@ -1,12 +1,12 @@
 """CART trees and linear models as jitted, batched JAX operations."""
 
 from jaxcart import core, datasets
+from jaxcart.data import UnseenLevelWarning
 from jaxcart.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from jaxcart.estimators.linear import (
     LinearRegression,
     LogisticRegression,
     SeparationWarning,
-    UnseenLevelWarning,
 )
 from jaxcart.estimators.trees.cart import CARTClassifier, CARTRegressor
 from jaxcart.metrics import evaluate, roc

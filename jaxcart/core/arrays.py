@@ -1,5 +1,7 @@
-"""What all numerical code shares: array types, size buckets and the 64-bit requirement."""
+"""What all numerical code shares: array types, size buckets and the modes of JAX."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, dataclass_transform, no_type_check
 
@@ -51,6 +53,19 @@ def require_x64() -> None:
             "jaxcart.core needs 64-bit mode. Put `with jax.enable_x64(True):` around your "
             "outermost jit, vmap or scan; it has no effect from inside one."
         )
+
+
+@contextlib.contextmanager
+def without_callers_checks() -> Iterator[None]:
+    """Our programs pad with NaN, broadcast and move data on purpose. Also a decorator."""
+    with (
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),
+    ):
+        yield
 
 
 def static(**options: Any) -> Any:

@@ -35,6 +35,12 @@ def accuracy(predictions: Predictions) -> Scores:
     return _mean(predictions.prediction == predictions.truth, predictions.weight)
 
 
+def mean_loss(predictions: Predictions, loss: AnyArray) -> Scores:
+    """The mean cost, from a matrix with the truth in rows and the prediction in columns."""
+    cell = predictions.truth.astype(np.int32) * len(loss) + predictions.prediction
+    return _mean(namespace(cell).take(loss.ravel(), cell, mode="clip"), predictions.weight)
+
+
 def confusion_matrix(predictions: Predictions, n_classes: int) -> AnyArray:
     """Total weights, with the truth in rows and the prediction in columns."""
     cell = predictions.truth.astype(np.int32) * n_classes + predictions.prediction

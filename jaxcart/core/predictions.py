@@ -2,7 +2,7 @@
 
 from jaxtyping import Float, Shaped
 
-from jaxcart.core.arrays import AnyArray, pytree
+from jaxcart.core.arrays import AnyArray, namespace, pytree
 
 
 @pytree
@@ -20,3 +20,10 @@ class Predictions:
     proba: Float[AnyArray, "*models rows classes"] | None = None
     # Pooled regression rows only: `truth` is then their mean and this their variance.
     variance: Float[AnyArray, " rows"] | None = None
+    # A model's decision function, which still ranks the rows where probabilities round to 1.
+    margin: Float[AnyArray, "*models rows classes"] | None = None
+
+
+def as_margins(links: Float[AnyArray, "*rows outputs"]) -> Float[AnyArray, "*rows classes"]:
+    """A lone decision function is that of the second of two classes."""
+    return namespace(links).concatenate([-links, links], -1) if links.shape[-1] == 1 else links

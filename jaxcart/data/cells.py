@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from jaxcart.data.columns import Column, Kind, Level
+from jaxcart.data.columns import Kind
+from jaxcart.data.identity import Level, as_levels
+from jaxcart.data.times import spell_time, to_seconds
+
+_SCANNED_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Cells:
     mask: np.ndarray | None = None
     declared: bool = False
     utc: bool = False
+    period: str | None = None  # The dates are the first moments of periods of this frequency.
+    times: np.ndarray | None = None  # What the levels spell, if dates with no zone or durations.
 
     @property
     def coded(self) -> bool:
@@ -38,8 +43,8 @@ class Cells:
 
     def numbers(self) -> np.ndarray:
         """Plain values as floats wide enough for their dtype, with NaN where missing."""
-        if self.kind in ("datetime", "duration"):
-            return _seconds(self.values)
+        if self.values.dtype.kind in "Mm":
+            return to_seconds(self.values)
         narrow = np.can_cast(self.values.dtype, np.float32)
         numbers = self.values.astype(np.float32 if narrow else np.float64, copy=False)
         return numbers if self.mask is None else np.where(self.mask, np.nan, numbers)
@@ -50,40 +55,35 @@ class Cells:
             return self
         present = ~self.missing()
         codes = np.full(len(present), -1)
-        if self.kind in ("datetime", "duration"):
-            codes[present], seconds = pd.factorize(self.numbers()[present])
-            levels = map(Column("", self.kind, utc=self.utc).format, seconds)
-            return Cells("factor", codes, tuple(levels))
         codes[present], distinct = pd.factorize(self.values[present])
-        return Cells("factor", codes, as_levels(distinct.tolist()))
+        if self.period:
+            return Cells("factor", codes, as_levels(pd.PeriodIndex(distinct, freq=self.period)))
+        if distinct.dtype.kind in "Mm":
+            levels = tuple(spell_time(time, utc=self.utc) for time in distinct)
+            return Cells("factor", codes, levels, times=None if self.utc else distinct)
+        return Cells("factor", codes, as_levels(distinct.astype(self.values.dtype)))
+
+    def for_numpy(self) -> "Cells":
+        """Plain dates and durations; but text for those with a zone or a period, which it lacks."""
+        if self.times is not None:
+            return self.at_times(self.times)
+        return self.categories() if self.utc or self.period else self
+
+    def used_levels(self, live: np.ndarray | None = None) -> np.ndarray:
+        """Whether each level occurs in the ``live`` rows (None: all)."""
+        codes = self.values if live is None else self.values[live]
+        used = np.zeros(len(self.levels) + 1, bool)
+        for start in range(0, len(codes), _SCANNED_ROWS):
+            used[codes[start : start + _SCANNED_ROWS]] = True
+            if used[:-1].all():  # Mostly at once.
+                break
+        return used[:-1]
 
     def recode(self, by_level: Iterable[Any], missing: Any, dtype: Any) -> np.ndarray:
         """Replace each code with its level's entry."""
         return np.array([*by_level, missing], dtype)[self.values]
 
-
-def as_levels(values: Iterable[Any]) -> tuple[Level, ...]:
-    """Plain Python values, which compare across libraries and can be saved."""
-    return tuple(value if type(value) is str else _as_level(value) for value in values)
-
-
-def _as_level(value: Any) -> Level:
-    if isinstance(value, Enum):
-        value = value.value
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else value
-    return value if type(value) in (int, bool) else str(value)
-
-
-def level_order(level: Level) -> tuple[bool, Level]:
-    """Sorts numbers before text."""
-    return isinstance(level, str), level
-
-
-def _seconds(times: np.ndarray) -> np.ndarray:
-    """The whole seconds and the rest convert apart, so that every unit gives the same float."""
-    whole = times.astype(f"{times.dtype.kind}8[s]")
-    rest = (times - whole) / np.timedelta64(1, "s")  # NaN for NaT.
-    return whole.astype(np.int64) + rest
+    def at_times(self, times: np.ndarray, *, utc: bool = False) -> "Cells":
+        """Plain cells, with a date or a duration for each level."""
+        values = np.append(times, np.array("NaT", times.dtype))[self.values]
+        return Cells("datetime" if times.dtype.kind == "M" else "duration", values, utc=utc)

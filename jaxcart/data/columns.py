@@ -1,15 +1,17 @@
 """What a model remembers about one feature, and how its values read in the user's terms."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from jaxcart.data.identity import Level, LevelIndex
+from jaxcart.data.times import format_date, format_duration
+
 Kind: TypeAlias = Literal["numeric", "boolean", "datetime", "duration", "ordered", "factor"]
-Level: TypeAlias = str | int | float | bool
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,15 @@ class Column:
     kind : {"numeric", "boolean", "datetime", "duration", "ordered", "factor"}
         Dates are encoded as seconds since 1970, durations as seconds, booleans as 0 and 1.
     levels : tuple
-        For ``"ordered"`` and ``"factor"``: encoded values are positions in it.
+        Encoded values are positions in it. ``"ordered"`` and ``"factor"`` have levels, and so has
+        ``"boolean"`` in a linear model's formula.
     utc : bool
         Whether the dates had a time zone. They are then shown in UTC.
     empty : bool
         Whether a table's column had no value in training. It then reads as missing in new tables
         too, whatever its type there.
+    gap_like : str or None
+        A level such as ``"None"``, which CSV readers turn into a gap, if training had no gaps.
     """
 
     name: str
@@ -36,16 +41,18 @@ class Column:
     levels: tuple[Level, ...] = ()
     utc: bool = False
     empty: bool = False
+    gap_like: str | None = field(default=None, compare=False)
 
     @property
     def categorical(self) -> bool:
-        return self.kind in ("ordered", "factor")
+        return bool(self.levels)
 
     @cached_property
-    def codes(self) -> tuple[dict[Level, int], dict[str, int]]:
-        """Each level's position, by its value and by its spelling."""
-        by_value = {level: code for code, level in enumerate(self.levels)}
-        return by_value, {str(level): code for level, code in by_value.items()}
+    def index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
     def format(self, value: float) -> str:
         """Show an encoded value or threshold, so that ``x < shown`` means ``x < value``.
@@ -56,31 +63,8 @@ class Column:
         if self.kind == "numeric" or not math.isfinite(value):
             return str(value if isinstance(value, np.float32) else float(value)).removesuffix(".0")
         if self.kind == "datetime":
-            return _format_datetime(float(value)) + (" UTC" if self.utc else "")
+            return format_date(Decimal(repr(float(value))), utc=self.utc)
         if self.kind == "duration":
-            return _format_duration(float(value))
+            return format_duration(Decimal(repr(float(value))))
         levels = (False, True) if self.kind == "boolean" else self.levels
         return str(levels[math.ceil(value)])
-
-
-def _split_seconds(seconds: float) -> tuple[int, str]:
-    """Whole seconds, and the digits of the rest with their point."""
-    whole = math.floor(seconds)
-    rest = Decimal(repr(seconds)) - whole
-    return whole, f"{rest:f}"[1:] if rest else ""
-
-
-def _format_datetime(seconds: float) -> str:
-    whole, rest = _split_seconds(seconds)
-    return f"{np.datetime64(whole, 's')}{rest}".removesuffix("T00:00:00").replace("T", " ")
-
-
-def _format_duration(seconds: float) -> str:
-    if seconds < 0:
-        return f"-({_format_duration(-seconds)})"
-    whole, rest = _split_seconds(seconds)
-    days, whole = divmod(whole, 86_400)
-    clock = f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{rest}"
-    if not days:
-        return clock
-    return f"{days} {'day' if days == 1 else 'days'} {clock}".removesuffix(" 00:00:00")

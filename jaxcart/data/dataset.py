@@ -1,19 +1,22 @@
 """Training data, read once into arrays that every fold and setting can share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data.columns import Column
-from jaxcart.data.encoding import encode_column
-from jaxcart.data.formulas import ModelTerms, formula_response, read_formula
+from jaxcart.data.encoding import encode_training
+from jaxcart.data.formulas.expressions import parse_expression
+from jaxcart.data.formulas.response import formula_response, response_columns
+from jaxcart.data.formulas.terms import Formula, ModelTerms
+from jaxcart.data.identity import Level
 from jaxcart.data.inference import infer_column
-from jaxcart.data.schema import Schema, assemble, feature_cells
-from jaxcart.data.tables import Table, open_frame, open_table, take_rows
+from jaxcart.data.schema import Schema, assemble
+from jaxcart.data.tables import Table, are_numbered, open_frame, open_table, take_rows
 from jaxcart.data.targets import live_rows, read_classes, read_target, read_weights
+from jaxcart.runtime.modes import own_modes
 from jaxcart.runtime.processes import SpreadMatrix
 
 MAX_CLASSES = 10_000
@@ -35,6 +38,8 @@ class Dataset:
     classes : ndarray or None
         The sorted labels.
     schema : Schema
+    declared : dict
+        By column, the order of all the categories that its dtype lists, with rows or without.
     """
 
     X: AnyArray
@@ -42,6 +47,7 @@ class Dataset:
     weight: np.ndarray | None
     classes: np.ndarray | None
     schema: Schema
+    declared: dict[str, tuple[Level, ...]] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
@@ -66,18 +72,22 @@ def read_training(
 ) -> Dataset:
     """Check and encode what was passed to ``fit``.
 
-    ``interactions`` says whether the model takes a linear model's formulas: ``a:b`` and ``y ~ 1``.
+    ``interactions`` says whether the model is a linear one, whose formulas have ``a:b`` and
+    ``y ~ 1``, and for which levels have no ranks.
     With ``keep_narrow``, a NumPy array of 8- or 16-bit numbers is left as it is, for a model that
     converts a few rows at a time.
     """
     table = open_table(X) if formula is None else open_frame(X, "A formula")
     _refuse_empty(table)
+    given = None
     if formula is None:
-        terms = tuple((position,) for position in range(len(table.names)))
-        design = ModelTerms(table.names, terms, intercept=True, derived=())
+        terms = tuple((position,) for position in range(len(table.variables)))
+        design = ModelTerms(table.variables, terms, intercept=True, derived=())
     else:
-        design = read_formula(formula, table)
+        design = Formula(formula).resolve(table)
         _check_terms(formula, design, interactions)
+        if y is not None and not any(name in table for name in response_columns(formula)):
+            given = table.names
         y = formula_response(formula, table.native, y)
     if y is None:
         raise ValueError(
@@ -86,17 +96,26 @@ def read_training(
         )
     weight = read_weights(sample_weight, table.n_rows)
     live = live_rows(weight)
-    with jax.enable_x64(True):
+    with own_modes():
         if classify:
             target, classes = read_classes(y, table.n_rows, live)
             check_class_count(classes)
         else:
             target, classes = read_target(y, table.n_rows, live), None
         factors = _declared_factors(categorical_features, table)
-        matrix, columns = _read_features(table, design, factors, live, keep_narrow)
-    derived = None if formula is None else design.derived
-    schema = Schema(columns, design.terms, design.intercept, table.named, derived)
-    return Dataset(matrix, target, weight, classes, schema)
+        matrix, columns, declared = _read_features(
+            table, design, factors, live, keep_narrow, keep_ranks=not interactions
+        )
+    if formula is None:
+        named = table.named and not are_numbered(design.features)
+        schema = Schema(columns, design.terms, named=named)
+    else:
+        columns = tuple(map(_boolean_as_factor, columns)) if interactions else columns
+        sources = _read_sources(table, design, live)
+        schema = Schema(
+            columns, design.terms, design.intercept, True, design.derived, sources, given
+        )
+    return Dataset(matrix, target, weight, classes, schema, declared)
 
 
 def check_class_count(classes: np.ndarray) -> None:
@@ -114,7 +133,7 @@ def _refuse_empty(table: Table) -> None:
             f"X has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is required. Check "
             "the filter or split that made it."
         )
-    if not table.names:
+    if not table.variables:
         raise ValueError(
             f"X has no columns: 0 feature(s) (shape={shape}) while a minimum of 1 is required."
         )
@@ -162,22 +181,45 @@ def _is_narrow(X: Any) -> bool:
 
 
 def _read_features(
-    table: Table, design: ModelTerms, factors: set[str], live: np.ndarray | None, keep_narrow: bool
-) -> tuple[AnyArray, tuple[Column, ...]]:
-    names = design.features
+    table: Table,
+    design: ModelTerms,
+    factors: set[str],
+    live: np.ndarray | None,
+    keep_narrow: bool,
+    keep_ranks: bool,
+) -> tuple[AnyArray, tuple[Column, ...], dict[str, tuple[Level, ...]]]:
+    names, declared = design.features, {}
     boolean = not table.named and table.native.dtype == bool
     columns = [Column(name, "boolean" if boolean else "numeric") for name in names]
 
     if keep_narrow and not factors and _is_narrow(table.native):
-        return table.native, tuple(columns)
+        return table.native, tuple(columns), {}
 
     def encode(position: int) -> np.ndarray:
         name = names[position]
-        cells = feature_cells(table, name, design.derived)
-        if name in factors:
+        is_derived = name in design.derived
+        cells = parse_expression(name).compute(table.cells) if is_derived else table.cells(name)
+        if as_factor := name in factors:
             cells = cells.categories()
-        columns[position] = infer_column(name, cells, live, as_factor=name in factors)
-        return encode_column(columns[position], cells)
+        if cells.declared:
+            declared[name] = cells.levels
+        column = infer_column(name, cells, live, as_factor=as_factor, keep_ranks=keep_ranks)
+        columns[position] = column
+        return encode_training(column, cells)
 
     special = [position for position, name in enumerate(names) if name in factors]
-    return assemble(table, len(names), special, encode, narrow=True), tuple(columns)
+    return assemble(table, len(names), special, encode, narrow=True), tuple(columns), declared
+
+
+def _boolean_as_factor(column: Column) -> Column:
+    """As in R, where both levels have a coefficient in ``y ~ flag - 1``."""
+    return replace(column, levels=(False, True)) if column.kind == "boolean" else column
+
+
+def _read_sources(table: Table, design: ModelTerms, live: np.ndarray | None) -> tuple[Column, ...]:
+    """The columns inside expressions."""
+    expressions = [
+        one for one in map(parse_expression, design.derived) if not one.only_makes_a_factor
+    ]
+    names = dict.fromkeys(name for expression in expressions for name in expression.variables)
+    return tuple(infer_column(name, table.cells(name), live, as_factor=True) for name in names)

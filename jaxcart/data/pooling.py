@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcart.data.cells import level_order
 from jaxcart.data.columns import Column
 from jaxcart.data.dataset import Dataset, check_class_count
 from jaxcart.data.encoding import replace_columns
+from jaxcart.data.identity import Level, in_order
+from jaxcart.data.messages import preview
 from jaxcart.data.schema import Schema
-from jaxcart.data.tables import preview
 from jaxcart.runtime.processes import SpreadMatrix, exchange
 
 
@@ -19,12 +19,12 @@ def pool(own: Dataset) -> Dataset:
     """The features stay where they are, recoded. Targets and weights go to every process."""
     X = np.asarray(own.X)
     shares = exchange(replace(own, X=X[:0].copy(), y=np.asarray(own.y)))
-    schema = _merge_schemas([share.schema for share in shares])
+    schema = _merge_schemas(shares)
     pairs = enumerate(zip(own.schema.columns, schema.columns, strict=True))
     recoded = {
         position: _recode(X[:, position], before, after)
         for position, (before, after) in pairs
-        if before.levels != after.levels
+        if before.levels != after.levels and not before.empty
     }
     X = X.astype(np.result_type(np.float32, *(share.X.dtype for share in shares)), copy=False)
     sizes = [len(share.y) for share in shares]
@@ -55,7 +55,8 @@ def _merge_targets(shares: Sequence[Dataset]) -> tuple[np.ndarray, np.ndarray | 
     return np.concatenate(codes), classes
 
 
-def _merge_schemas(schemas: Sequence[Schema]) -> Schema:
+def _merge_schemas(shares: Sequence[Dataset]) -> Schema:
+    schemas = [share.schema for share in shares]
     first = schemas[0]
     for process, schema in enumerate(schemas):
         if (schema.names, schema.named) != (first.names, first.named):
@@ -63,25 +64,33 @@ def _merge_schemas(schemas: Sequence[Schema]) -> Schema:
                 f"Process {process} has the features {preview(schema.names)}, but process 0 has "
                 f"{preview(first.names)}. Give all the same columns, in the same order."
             )
-    by_feature = zip(*(schema.columns for schema in schemas), strict=True)
-    return replace(first, columns=tuple(map(_merge_columns, by_feature)))
+
+    def merge(columns: Sequence[Column]) -> Column:
+        pairs = zip(shares, columns, strict=True)
+        orders = {share.declared.get(column.name) for share, column in pairs if not column.empty}
+        return _merge_columns(columns, orders.pop() if len(orders) == 1 else None)
+
+    columns = zip(*(schema.columns for schema in schemas), strict=True)
+    sources = zip(*(schema.sources for schema in schemas), strict=True)
+    return replace(first, columns=tuple(map(merge, columns)), sources=tuple(map(merge, sources)))
 
 
-def _merge_columns(columns: Sequence[Column]) -> Column:
+def _merge_columns(columns: Sequence[Column], declared: tuple[Level, ...] | None) -> Column:
     """A column with no value in one process takes its kind from the others."""
     first, *others = [column for column in columns if not column.empty] or columns
     if all(column == first for column in others):
         return first
-    if any(column.kind != "factor" for column in (first, *others)):
+    if declared is None and any(column.kind != "factor" for column in (first, *others)):
         kinds = ", ".join(column.kind + " with a time zone" * column.utc for column in columns)
         raise ValueError(
             f"Column {first.name!r} differs between the processes, which read it as: {kinds}. "
             "Give it one dtype in all of them and, if it is ordered, the same categories."
         )
     levels = {level for column in columns for level in column.levels}
-    return replace(first, levels=tuple(sorted(levels, key=level_order)))
+    order = declared or in_order(levels)
+    return replace(first, levels=tuple(level for level in order if level in levels))
 
 
 def _recode(values: np.ndarray, before: Column, after: Column) -> np.ndarray:
-    codes = np.array([*(after.codes[0][level] for level in before.levels), np.nan])
+    codes = np.array([*(after.index.exact[level] for level in before.levels), np.nan])
     return codes[np.nan_to_num(values, nan=-1).astype(np.intp)]

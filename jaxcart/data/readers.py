@@ -3,6 +3,7 @@
 import datetime
 from dataclasses import replace
 from decimal import Decimal
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 import pandas as pd
 from narwhals import dependencies as libraries
 
-from jaxcart.data.cells import Cells, as_levels
+from jaxcart.data.cells import Cells
 from jaxcart.data.columns import Kind
+from jaxcart.data.identity import as_levels
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys("iuf", "numeric"),
@@ -88,6 +90,18 @@ def _read_text(values: Any) -> Cells:
     return Cells("text", codes, as_levels(distinct.tolist()))
 
 
+def _read_categories(codes: np.ndarray, categories: pd.Index, what: str, *, ordered: bool) -> Cells:
+    values = categories.infer_objects()
+    if values.inferred_type in ("date", "time"):
+        values = pd.Index(_read_objects(values.to_numpy(), what).values)
+    has_times = isinstance(values.dtype, np.dtype) and values.dtype.kind in "Mm"
+    levels, times = as_levels(values), values.to_numpy() if has_times else None
+    if values.dtype == object and len(set(levels)) < len(levels):  # A date beside its text, say.
+        merged, distinct = pd.factorize(np.array(levels, object))
+        codes, levels = np.append(merged, -1)[codes], tuple(distinct)
+    return Cells("ordered" if ordered else "factor", codes, levels, declared=True, times=times)
+
+
 def _read_objects(values: np.ndarray, what: str) -> Cells:
     """Python objects, read as the typed column that they would make."""
     if pd.api.types.infer_dtype(values, skipna=True) == "string":
@@ -112,6 +126,12 @@ def _read_objects(values: np.ndarray, what: str) -> Cells:
         clock = np.full(len(values), np.timedelta64("NaT", "us"))
         clock[~missing] = pd.to_timedelta([str(time.replace(tzinfo=None)) for time in present])
         return Cells("duration", clock)
+    if all_are(pd.Period) and len({period.freq for period in present}) == 1:
+        return _read_pandas(pd.PeriodIndex(np.where(missing, pd.NaT, values)), what)
+    if all_are(pd.Interval):
+        return _read_pandas(pd.Categorical(values), what)
+    if all_are(Enum):
+        return _read_text(values)
     if all_are(_NUMBER):
         filled = np.where(missing, present[:1], values)
         typed = np.array(filled.tolist())
@@ -133,8 +153,9 @@ def _read_pandas(column: Any, what: str) -> Cells:
         return _read_numpy(column.to_numpy(), what)
     array = getattr(column, "array", column)
     if isinstance(dtype, pd.CategoricalDtype):
-        levels = as_levels(dtype.categories.tolist())
-        return Cells("ordered" if dtype.ordered else "factor", array.codes, levels, declared=True)
+        return _read_categories(array.codes, dtype.categories, what, ordered=bool(dtype.ordered))
+    if isinstance(dtype, pd.IntervalDtype):
+        return _read_pandas(pd.Categorical(array), what)
     if isinstance(dtype, pd.StringDtype):
         return _read_text(array)
     if isinstance(dtype, pd.ArrowDtype):
@@ -142,7 +163,7 @@ def _read_pandas(column: Any, what: str) -> Cells:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return Cells("datetime", array.tz_convert(None).to_numpy(), utc=True)
     if isinstance(dtype, pd.PeriodDtype):
-        return Cells("datetime", array.to_timestamp().to_numpy())
+        return Cells("datetime", array.to_timestamp().to_numpy(), period=array.freqstr)
     if isinstance(dtype, pd.SparseDtype):
         raise TypeError(f"{what} is sparse, which is not supported. Call .sparse.to_dense() on it.")
     if dtype.kind in "biuf":  # The nullable dtypes.
@@ -160,6 +181,8 @@ def _read_polars(column: Any, what: str) -> Cells:
         levels = column.unique().drop_nulls().cast(pl.String)
         cells = _read_polars(column.cast(pl.Enum(levels)), what)
         return Cells("text" if dtype == pl.String else "factor", cells.values, cells.levels)
+    if str(dtype).startswith("Extension"):  # Such as pandas' periods.
+        return _read_arrow(column.to_arrow(), what)
     if dtype.is_nested():
         raise _unusable(what, f"values of dtype {dtype}")
     if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such types.
@@ -174,11 +197,12 @@ def _read_polars(column: Any, what: str) -> Cells:
 def _read_arrow(column: Any, what: str) -> Cells:
     pa, dtype = libraries.get_pyarrow(), column.type
     if pa.types.is_dictionary(dtype):
-        whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        entries = _read_arrow(whole.dictionary, what).categories()  # May repeat, or hold a null.
-        indices = whole.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-        codes = np.append(entries.values, -1)[indices]
-        return Cells("ordered" if dtype.ordered else "factor", codes, entries.levels, declared=True)
+        return _read_dictionary(column, what)
+    if getattr(dtype, "extension_name", "").startswith("pandas."):  # Periods and intervals.
+        return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(column), what)
+    if pa.types.is_time(dtype):
+        ticks = column.cast(pa.time64("ns")).cast(pa.int64())
+        return _read_arrow(ticks.cast(pa.duration("ns")), what)
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
         return _read_text(pd.arrays.ArrowExtensionArray(column.cast(pa.large_string())))
     if pa.types.is_nested(dtype):
@@ -189,3 +213,19 @@ def _read_arrow(column: Any, what: str) -> Cells:
         return replace(_read_numpy(filled, what), mask=mask)
     zoned = getattr(dtype, "tz", None) is not None
     return replace(_read_numpy(column.to_numpy(zero_copy_only=False), what), utc=zoned)
+
+
+def _read_dictionary(column: Any, what: str) -> Cells:
+    """Each chunk has its own entries, which may repeat or hold a null."""
+    pa, dtype = libraries.get_pyarrow(), column.type
+    chunks = getattr(column, "chunks", [column]) or [pa.array([], dtype)]
+    dictionaries = pa.chunked_array([chunk.dictionary for chunk in chunks])
+    entries = _read_arrow(dictionaries, what).categories()
+    codes, start = [], 0
+    for chunk in chunks:
+        own = entries.values[start : start + len(chunk.dictionary)]
+        codes.append(np.append(own, -1)[chunk.indices.cast(pa.int32()).fill_null(-1).to_numpy()])
+        start += len(own)
+    kind: Kind = "ordered" if dtype.ordered else "factor"
+    values = codes[0] if len(codes) == 1 else np.concatenate(codes)
+    return replace(entries, kind=kind, values=values, declared=True)

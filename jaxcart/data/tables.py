@@ -1,5 +1,6 @@
 """One view of every supported container, and row and column selection that keeps its type."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -14,7 +15,12 @@ from narwhals import dependencies as libraries
 from scipy.sparse import issparse
 
 from jaxcart.data.cells import Cells
+from jaxcart.data.messages import preview
 from jaxcart.data.readers import as_array, is_arrow_column, read_cells
+from jaxcart.runtime.modes import own_modes
+
+_WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|")
+_SAMPLED_LABELS = 1000
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,28 @@ class Table:
     @cached_property
     def _labels(self) -> list[Any]:
         return self.native.columns.tolist()
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The names, less those of a pandas index that became columns in Arrow or a CSV file."""
+        if not self.named:
+            return self.names
+        index = [
+            name for name in filter(_WRITTEN_INDEX.fullmatch, self.names) if self._is_key(name)
+        ]
+        if _is_arrow_table(self.native):
+            index += (self.native.schema.pandas_metadata or {}).get("index_columns", [])
+        return tuple(name for name in self.names if name not in index)
+
+    def _is_key(self, name: str) -> bool:
+        """Whether a column without a heading labels its rows, rather than measures them."""
+        if name.startswith("__index"):
+            return True
+        column = self.column(self.position(name))
+        rows = np.arange(min(self.n_rows, _SAMPLED_LABELS))
+        cells = read_cells(take_rows(column, rows), f"Column {name!r}")
+        is_measure = cells.values.dtype.kind == "f"
+        return not is_measure and len(cells.categories().levels) == len(rows)
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -61,10 +89,9 @@ class Table:
         return read_cells(self.column(self.position(name)), f"Column {name!r}")
 
 
-def preview(values: Collection[Any], limit: int = 8) -> str:
-    """The first few of some values, for a message."""
-    shown = ", ".join(f"{value!r:.40}" for value in list(values)[:limit])
-    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+def are_numbered(names: tuple[str, ...]) -> bool:
+    """Whether these are the names that pandas or polars give to the columns of an array."""
+    return all(name.removeprefix("column_") == str(number) for number, name in enumerate(names))
 
 
 def _is_arrow_table(X: Any) -> bool:
@@ -83,6 +110,11 @@ def _is_records(X: Any) -> bool:
     return isinstance(X, Mapping) or (isinstance(X, np.ndarray) and X.dtype.names is not None)
 
 
+def _as_frame(records: Any) -> pd.DataFrame:
+    is_one_row = isinstance(records, Mapping) and all(map(pd.api.types.is_scalar, records.values()))
+    return pd.DataFrame([records] if is_one_row else records)
+
+
 def open_table(X: Any) -> Table:
     """Check the container and its shape, without reading any cell of a frame or an array."""
     if issparse(X):
@@ -90,7 +122,7 @@ def open_table(X: Any) -> Table:
     if libraries.is_polars_lazyframe(X):
         raise TypeError("X is a LazyFrame. Pass X.collect().")
     if _is_records(X):
-        X = pd.DataFrame(X)
+        X = _as_frame(X)
     if is_frame(X):
         labels = X.column_names if _is_arrow_table(X) else X.columns
         names = tuple(map(str, labels.tolist() if isinstance(labels, pd.Index) else labels))
@@ -116,8 +148,8 @@ def open_table(X: Any) -> Table:
 
 def count_rows(X: Any) -> int:
     """The number of rows in any supported table, or in one column."""
-    if _is_records(X):
-        return len(pd.DataFrame(X))
+    if isinstance(X, Mapping):
+        return len(_as_frame(X))
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
@@ -128,11 +160,11 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     rows = np.asarray(rows)
     rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
     if _is_records(X):
-        X = pd.DataFrame(X)
+        X = _as_frame(X)
     if isinstance(X, pd.DataFrame | pd.Series) or _is_arrow_table(X) or is_arrow_column(X):
         return X.take(rows)
     if isinstance(X, jax.Array):
-        with jax.enable_x64(True):  # Else a float64 array would be narrowed.
+        with own_modes():  # Else a float64 array would be narrowed.
             return X[rows]
     if issparse(X):
         return X.tocsr()[rows]

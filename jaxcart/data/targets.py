@@ -1,6 +1,5 @@
 """Targets and weights. A row of weight 0 is absent, so nothing in it is checked or counted."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +13,11 @@ from sklearn.exceptions import DataConversionWarning
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data.cells import Cells
-from jaxcart.data.columns import Level
+from jaxcart.data.identity import Level, LevelIndex, as_levels, warn_of_spellings
+from jaxcart.data.messages import preview, warn
 from jaxcart.data.readers import as_array, is_arrow_column, read_cells
-from jaxcart.data.tables import is_frame, open_table, preview
+from jaxcart.data.tables import is_frame, open_table
+from jaxcart.runtime.modes import own_modes
 
 _HOST_ROWS = 1 << 15  # Fewer device values than this are read on the host, which compiles nothing.
 _COUNTED_RANGE = 1 << 16  # Integer labels this close together are counted rather than sorted.
@@ -36,13 +37,12 @@ def _as_vector(values: Any, what: str, n_rows: int | None) -> Any:
         values = as_array(values, what)
     shape = tuple(values.shape) if hasattr(values, "shape") else (len(values),)
     if shape[1:] == (1,):
-        warnings.warn(
+        warn(
             f"A column-vector {what} was passed when a 1d array was expected. Its shape is "
             f"{shape}; pass the column itself.",
             DataConversionWarning,
-            stacklevel=2,
         )
-        with jax.enable_x64(True):
+        with own_modes():
             values = open_table(values).column(0) if is_frame(values) else values[:, 0]
     elif len(shape) != 1:
         raise ValueError(
@@ -67,7 +67,8 @@ def read_column(values: Any, what: str, n_rows: int | None = None) -> Cells:
 
 
 def cell_values(cells: Cells) -> np.ndarray:
-    """The values themselves, as an array that reads back as the same cells."""
+    """The values themselves, as an array that reads back as the same labels."""
+    cells = cells.for_numpy()
     if not cells.coded:
         masked = cells.mask is not None and cells.mask.any()
         return np.where(cells.missing(), np.array(None), cells.values) if masked else cells.values
@@ -93,11 +94,16 @@ def _refuse_missing(cells: Cells, what: str, live: np.ndarray | None) -> None:
         _refuse_rows(cells.missing(), live, f"{what} is missing (NaN)", remedy)
 
 
-def read_labels(values: Any, what: str = "y", n_rows: int | None = None) -> np.ndarray:
-    """A column of any library as a NumPy array of its own values, none of them missing."""
-    cells = read_column(values, what, n_rows)
-    _refuse_missing(cells, what, None)
-    return cell_values(cells)
+def same_cells(first: Cells, second: Cells) -> bool:
+    """Whether two columns hold the same values, whatever their types."""
+    if len(first.values) != len(second.values):
+        return False
+    if first.coded or second.coded:
+        first, second = first.categories(), second.categories()
+        exact = LevelIndex(first.levels).exact
+        codes = [exact.get(level, -2) for level in second.levels]
+        return np.array_equal(first.values, second.recode(codes, -1, np.intp))
+    return np.array_equal(first.numbers(), second.numbers(), equal_nan=True)
 
 
 def read_numbers(
@@ -156,9 +162,7 @@ def read_classes(y: Any, n_rows: int, live: np.ndarray | None) -> tuple[AnyArray
             offsets = [offset for offset in range(64) if int(seen) >> offset & 1]
             return device_codes, (lowest + np.array(offsets)).astype(y.dtype)
     cells = read_column(y, "y")
-    _refuse_missing(cells, "y", live)
-    values = cells.values if live is None else cells.values[live]
-    codes, classes = _code_levels(values, cells) if cells.coded else _code_values(values)
+    codes, classes = code_labels(cells, "y", live)
     if classes.dtype.kind == "f" and not (whole := classes == np.floor(classes)).all():
         raise ValueError(
             f"Unknown label type: y is continuous, with values such as {classes[~whole][0]}, but "
@@ -166,21 +170,38 @@ def read_classes(y: Any, n_rows: int, live: np.ndarray | None) -> tuple[AnyArray
         )
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         _refuse_rows(np.isinf(cells.values), live, "y contains infinity", "Drop those rows.")
-    if live is not None:
-        codes = _code_all_rows(cells, classes)
+    if classes.dtype == object:
+        warn_of_spellings(classes.tolist(), "y")
     if isinstance(y, np.ndarray) and y.dtype.kind == "U":
         classes = classes.astype(y.dtype)
     return _placed_like(y, codes), classes
 
 
-def _code_levels(codes: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+def code_labels(
+    cells: Cells, what: str, live: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Int32 codes, and the distinct labels in the one order of classes."""
+    _refuse_missing(cells, what, live)
+    cells = cells.for_numpy()
+    values = cells.values if live is None else cells.values[live]
+    codes, classes = _code_levels(values, cells, what) if cells.coded else _code_values(values)
+    return codes if live is None else _code_all_rows(cells, classes), classes
+
+
+def find_classes(labels: Any, classes: Any, what: str) -> list[int]:
+    """The position of each label among a model's classes, or -1."""
+    return LevelIndex(as_levels(classes)).find(as_levels(labels), what)
+
+
+def _code_levels(codes: np.ndarray, cells: Cells, what: str) -> tuple[np.ndarray, np.ndarray]:
     seen = np.flatnonzero(np.bincount(codes))
     labels = [cells.levels[code] for code in seen]
     text = [isinstance(label, str) for label in labels]
     if any(text) and not all(text):
         raise ValueError(
-            f"Unknown label type: y mixes numbers and text, such as {labels[text.index(False)]!r} "
-            f"and {labels[text.index(True)]!r}. Convert the labels to one type."
+            f"Unknown label type: {what} mixes numbers and text, such as "
+            f"{labels[text.index(False)]!r} and {labels[text.index(True)]!r}. Convert the labels "
+            "to one type."
         )
     classes, ranks = np.unique(_level_array(labels), return_inverse=True)
     lookup = np.zeros(len(cells.levels), np.int32)

@@ -22,6 +22,7 @@ _PENGUIN_LEVELS = {
 def load_titanic(split: Split = "all", *, complete: bool = True) -> pd.DataFrame:
     """Passengers of the Titanic, and whether they survived.
 
+    From the Department of Biostatistics of Vanderbilt University (https://hbiostat.org/data).
     Compiled by Thomas Cason and Frank Harrell, and packaged by Stephen Milborrow as ``ptitanic``
     in the R package rpart.plot (GPL-3).
 

@@ -11,13 +11,15 @@ import joblib
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data import Dataset, Schema, formula_response, read_training, take_rows
+from jaxcart.data.identity import as_levels
+from jaxcart.data.labels import join_classes, read_labels
 from jaxcart.data.pooling import pool
-from jaxcart.data.targets import read_labels, read_numbers, read_weights
+from jaxcart.data.targets import read_numbers, read_weights
 from jaxcart.runtime.devices import (
     check_device,
     fitting_on,
@@ -26,6 +28,7 @@ from jaxcart.runtime.devices import (
     resolve_device,
     spans_processes,
 )
+from jaxcart.runtime.modes import downloading, own_modes
 from jaxcart.runtime.processes import exchange, failing_together, refuse_across_processes
 from jaxcart.training.sampling import check_class_weight
 
@@ -164,9 +167,9 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, data: Dataset, attributes: Mapping[str, Any]) -> Self:
         """Replace the previous fit, if any, with these attributes and those that ``data`` gives."""
-        fitted = {"schema_": data.schema, "n_features_in_": len(data.schema.columns)}
+        fitted = {"schema_": data.schema, "n_features_in_": len(data.schema.inputs)}
         if data.schema.named:
-            fitted["feature_names_in_"] = np.array(data.schema.names, object)
+            fitted["feature_names_in_"] = np.array(data.schema.inputs, object)
         if data.classes is not None:
             fitted["classes_"] = data.classes
         replace_fit(self, {**fitted, **attributes})
@@ -202,7 +205,7 @@ class Estimator(BaseEstimator):
         if not isinstance(matrix, jax.Array):
             return np.require(np.asarray(values), requirements="W")
         dtype = {"f": matrix.dtype, "i": np.dtype(np.int32)}.get(values.dtype.kind, values.dtype)
-        with jax.enable_x64(True):
+        with own_modes():
             return jax.device_put(values.astype(dtype), resolve_device(None, matrix))
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
@@ -266,20 +269,25 @@ class Classifier(ClassifierMixin, Estimator):
         if classes.itemsize == 8:  # 32 bits, where they suffice, suit JAX in either mode.
             narrow = classes.astype(f"{classes.dtype.kind}4")
             classes = narrow if (narrow == classes).all() else classes
-        with jax.enable_x64(True):
+        with own_modes():
             labels = _look_up(classes, codes) if isinstance(codes, jax.Array) else classes[codes]
             return jax.device_put(labels, resolve_device(None, matrix))
 
+    @downloading()
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of `predict`. With a ``formula``, ``y`` is read from ``X`` unless given."""
         y, prediction, weight = self._scored_rows(X, y, sample_weight)
-        truth = read_labels(y, n_rows=len(prediction))
-        return float(accuracy_score(truth, prediction, sample_weight=weight))
+        classes = as_levels(self.classes_)
+        truth = read_labels(y, n_rows=len(prediction)).spelt_as(classes, "y")
+        join_classes(classes, truth.values)  # Refuses text beside numbers.
+        is_right = truth.among(classes) == read_labels(prediction).among(classes)
+        return float(np.average(is_right, weights=weight))
 
 
 class Regressor(RegressorMixin, Estimator):
     """An estimator of numbers."""
 
+    @downloading()
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The R² of `predict`. With a ``formula``, ``y`` is read from ``X`` unless given."""
         y, prediction, weight = self._scored_rows(X, y, sample_weight)

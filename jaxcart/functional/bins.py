@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxcart.core.arrays import AnyArray, bucket, namespace, pad_rows, pytree, require_x64, static
+from jaxcart.core.arrays import (
+    AnyArray,
+    bucket,
+    namespace,
+    pad_rows,
+    pytree,
+    require_x64,
+    static,
+    without_callers_checks,
+)
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.backends import assign_bins
 from jaxcart.core.trees.binning.codes import Binned, make_binned
@@ -71,6 +80,7 @@ class Bins:
     columns: Columns
 
 
+@without_callers_checks()
 def bin_features(
     X: Any,
     *,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxcart.core.arrays import bucket, pytree, require_x64, static
+from jaxcart.core.arrays import bucket, pytree, require_x64, static, without_callers_checks
 from jaxcart.core.trees.indexing import take
 from jaxcart.core.trees.links import links_of, routes_of
 from jaxcart.core.trees.pruning import survives
@@ -55,6 +55,7 @@ class Tree:
         return _over_mapped_axes(_importances, in_use(self))
 
 
+@without_callers_checks()
 def prune(tree: Tree, cp: Any) -> Tree:
     """Cut a tree back to the splits whose complexity is above ``cp``, which may be traced.
 
@@ -67,6 +68,7 @@ def prune(tree: Tree, cp: Any) -> Tree:
     return replace(tree, pool=pool, complexity=complexity)
 
 
+@without_callers_checks()
 def apply(tree: Tree, X: Any) -> Int32[Array, "... rows"]:
     """The node at which each row ends, as an index into ``tree.pool.nodes``."""
     require_x64()
@@ -79,11 +81,13 @@ def apply(tree: Tree, X: Any) -> Int32[Array, "... rows"]:
         return _as_asked(tree, jax.device_put(nodes.T.reshape(tree.pool.n_roots, -1), device))
 
 
+@without_callers_checks()
 def predict(tree: Tree, X: Any) -> jax.Array:
     """For each row of ``X``, the class code of least expected loss, or the mean."""
     return _over_mapped_axes(prediction_at, tree, apply(tree, X), in_axes=0)
 
 
+@without_callers_checks()
 def predict_proba(tree: Tree, X: Any) -> Float[Array, "... rows classes"]:
     """For each row of ``X``, the probabilities of the classes."""
     if not tree.is_classifier:
@@ -122,6 +126,7 @@ def in_use(tree: Tree) -> Tree:
     return replace(tree, pool=unpadded(pool, size), complexity=complexity[:size])
 
 
+@without_callers_checks()
 def _over_mapped_axes(function: Any, tree: Tree, *others: Any, in_axes: int | None = None) -> Any:
     """Trees that came out of ``vmap`` or ``scan`` are stacked, and give stacked results."""
     require_x64()

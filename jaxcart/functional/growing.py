@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcart.core.arrays import bucket, require_x64
+from jaxcart.core.arrays import bucket, require_x64, without_callers_checks
 from jaxcart.core.trees.growing.controls import NO_LIMIT, as_limit, least_sizes
 from jaxcart.functional.bins import Bins
 from jaxcart.functional.fitted import Tree
@@ -25,6 +25,7 @@ from jaxcart.functional.inputs import (
 from jaxcart.training.trees.raw_rows import padded_length
 
 
+@without_callers_checks()
 def grow_tree(
     bins: Bins,
     y: Any,

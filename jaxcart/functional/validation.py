@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Integer, Shaped
 
 from jaxcart.core import metrics
-from jaxcart.core.arrays import bucket, namespace, pytree, require_x64
+from jaxcart.core.arrays import bucket, namespace, pytree, require_x64, without_callers_checks
 from jaxcart.core.folds import assign_rows
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.growing.samples import Members
@@ -37,6 +37,7 @@ class CrossValidation:
     is_valid: Bool[Array, ""]  # All trees are, and each row is in one of the folds.
 
 
+@without_callers_checks()
 def cross_validate(
     bins: Bins,
     y: Any,

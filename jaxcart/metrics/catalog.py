@@ -16,6 +16,9 @@ from jaxcart.core import metrics as core
 from jaxcart.core.arrays import namespace
 from jaxcart.core.predictions import Predictions
 from jaxcart.runtime.devices import on_accelerator
+from jaxcart.runtime.modes import own_modes
+
+Matrix = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Outcome:
     predictions: Predictions
     n_classes: int
     positive: int | None  # None where there are not two classes: rates are then averaged.
+    loss: Matrix | None = None
 
     @functools.cached_property
     def counts(self) -> core.ClassCounts:
@@ -40,8 +44,9 @@ class Metric:
     """One entry of the catalog."""
 
     compute: Compute
-    # "ranking" is any score that orders the rows; "rows" are numbers that are not pooled.
-    needs: Literal["labels", "proba", "ranking", "numbers", "rows"]
+    # "margin" is the decision function if there is one, and "ranking" that only of two classes.
+    # "rows" are numbers that are not pooled.
+    needs: Literal["labels", "proba", "ranking", "margin", "numbers", "rows"]
     best: Literal["highest", "lowest", "zero"] = "highest"
     has_positive: bool = False  # With two classes, the score depends on which is positive.
 
@@ -96,7 +101,8 @@ def _mean_auc(*, balanced: bool = False, weighted: bool = False) -> Compute:
 
 def _of_ranking(function: Callable[..., Any], outcome: Outcome, label: int) -> Any:
     predictions: Any = outcome.predictions
-    return function(predictions.proba[..., label], predictions.truth == label, predictions.weight)
+    scores = predictions.proba if predictions.margin is None else predictions.margin
+    return function(scores[..., label], predictions.truth == label, predictions.weight)
 
 
 def _auc(outcome: Outcome) -> Any:
@@ -112,6 +118,14 @@ def _average_precision(outcome: Outcome) -> Any:
     return core.average_classes(namespace(*each).stack(each, -1), _present(outcome.counts))
 
 
+def _loss(outcome: Outcome) -> Any:
+    """Undefined if a row has a class that the matrix lacks. Without one, each error costs 1."""
+    if outcome.loss is None:
+        return 1 - core.accuracy(outcome.predictions)
+    loss = np.pad(outcome.loss, (0, outcome.n_classes - len(outcome.loss)), constant_values=np.nan)
+    return core.mean_loss(outcome.predictions, loss)
+
+
 def _negated(metric: Metric) -> Metric:
     return Metric(lambda outcome: -metric.compute(outcome), metric.needs)
 
@@ -124,6 +138,7 @@ def _neg_brier_score(outcome: Outcome) -> Any:
 _PLAIN = {
     "accuracy": Metric(_direct(core.accuracy), "labels"),
     "balanced_accuracy": Metric(_of_counts(core.balanced_accuracy), "labels"),
+    "loss": Metric(_loss, "labels", "lowest"),
     "kappa": Metric(_of_counts(core.kappa), "labels"),
     "mcc": Metric(_of_counts(core.mcc), "labels"),
     "sensitivity": _class_rate(core.sensitivity, _present),
@@ -133,7 +148,7 @@ _PLAIN = {
     "false_positive_rate": replace(_class_rate(core.false_positive_rate), best="lowest"),
     "f1": _class_rate(core.f1),
     "auc": Metric(_auc, "ranking"),
-    "average_precision": Metric(_average_precision, "ranking", has_positive=True),
+    "average_precision": Metric(_average_precision, "margin", has_positive=True),
     "log_loss": Metric(_direct(core.log_loss), "proba", "lowest"),
     "brier": Metric(_direct(core.brier), "proba", "lowest"),
     "rmse": Metric(_direct(core.rmse), "numbers", "lowest"),
@@ -176,9 +191,12 @@ class NamedScores:
     names: tuple[str, ...]
     n_classes: int
     positives: tuple[int | None, ...]  # Each metric's positive class.
+    loss: Matrix | None = None  # For the metric of that name.
 
     def __call__(self, predictions: Predictions) -> Any:
-        outcomes = {code: Outcome(predictions, self.n_classes, code) for code in self.positives}
+        outcomes = {
+            code: Outcome(predictions, self.n_classes, code, self.loss) for code in self.positives
+        }
         pairs = zip(self.names, self.positives, strict=True)
         scores = [METRICS[name].compute(outcomes[positive]) for name, positive in pairs]
         xp = namespace(*scores)
@@ -187,7 +205,7 @@ class NamedScores:
     def to_host(self, predictions: Predictions) -> np.ndarray:
         """An accelerator scores its predictions in one call. NumPy compiles nothing."""
         if any(map(on_accelerator, vars(predictions).values())):
-            with jax.enable_x64(True):
+            with own_modes():
                 return np.asarray(_on_device(self, predictions))
         with np.errstate(invalid="ignore", over="ignore"):
             return self(jax.tree.map(np.asarray, predictions))

@@ -1,6 +1,6 @@
 """`evaluate`: the confusion matrix and the metrics of one set of predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from operator import itemgetter
@@ -13,9 +13,13 @@ import pandas as pd
 from jaxcart.core import metrics as core
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import read_weights
+from jaxcart.data.identity import Level, LevelIndex, as_level
+from jaxcart.data.labels import join_classes
+from jaxcart.data.targets import find_classes
 from jaxcart.display.tables import Block, Report, Title, format_numbers
 from jaxcart.metrics import inputs
 from jaxcart.metrics.catalog import NamedScores
+from jaxcart.runtime.modes import downloading
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -133,6 +137,7 @@ class Evaluation(Report):
             yield self.by_group
 
 
+@downloading()
 def evaluate(
     y: Any,
     prediction: Any = None,
@@ -154,7 +159,7 @@ def evaluate(
         Predicted classes or numbers. Give this or ``proba``.
     proba : array-like of shape (n_rows,) or (n_rows, n_classes), optional
         The probability of the positive class, or one column for each sorted class. The columns
-        of a DataFrame that are named after the classes are matched by name.
+        of a table are matched to the classes by name, unless they have only default numbers.
     pos_label : optional
         The positive class: of two, by default the last sorted one. Of many, it is set against all
         the rest; without it, rates are averaged over the classes.
@@ -180,8 +185,8 @@ def evaluate(
     truth, weight = truth.iloc[kept], weight[kept]
 
     if proba is not None:
-        table = _proba_table(proba, n_rows).iloc[kept]
-        report = _from_proba(truth, table, weight, pos_label, threshold)
+        columns = [column.iloc[kept] for column in inputs.as_columns(proba, "proba", n_rows)]
+        report = _from_proba(truth, proba, columns, weight, pos_label, threshold)
     else:
         predicted = inputs.as_column(prediction, "prediction", n_rows).iloc[kept]
         if task == "regression" or (task is pos_label is None and _are_numbers(truth, predicted)):
@@ -239,13 +244,13 @@ def _are_numbers(truth: pd.Series, predicted: pd.Series) -> bool:
     return n_all > _FEW_VALUES and ("f" in kinds or n_all > n_actual)
 
 
-def _find_classes(truth: pd.Series, *seen: list[Any]) -> list[Any]:
+def _find_classes(truth: pd.Series, *seen: Sequence[Level]) -> list[Any]:
     """The classes that were seen; a lone one is joined by its evident opposite."""
-    classes = inputs.sorted_classes(*seen)
+    classes = join_classes(*seen)
     if len(classes) > 1:
         return classes
-    if isinstance(truth.dtype, pd.CategoricalDtype):
-        return inputs.sorted_classes(classes, truth.dtype.categories.tolist())
+    if declared := inputs.declared_classes(truth):
+        return join_classes(declared, classes)
     if classes[0] in (0, 1):
         return [type(classes[0])(value) for value in (0, 1)]
     return classes
@@ -253,8 +258,12 @@ def _find_classes(truth: pd.Series, *seen: list[Any]) -> list[Any]:
 
 def _two_classes(classes: list[Any], pos_label: Any) -> tuple[list[Any], Any]:
     """The two sides of a report, and the positive one."""
-    if len(classes) == 1 and pos_label is not None:
-        classes = inputs.sorted_classes(classes, [pos_label])
+    if (
+        len(classes) == 1
+        and pos_label is not None
+        and find_classes([pos_label], classes, "pos_label") == [-1]
+    ):
+        classes = join_classes(classes, [as_level(pos_label)])
     positive = classes[inputs.positive_code(classes, pos_label)]
     return (classes if len(classes) == 2 else [f"not {positive}", positive]), positive
 
@@ -263,6 +272,7 @@ def _from_labels(
     truth: pd.Series, predicted: pd.Series, weight: np.ndarray, pos_label: Any
 ) -> Evaluation:
     actual, guessed = inputs.code_labels(truth, "y"), inputs.code_labels(predicted, "prediction")
+    guessed = guessed.spelt_as(actual.values, "prediction", keep_apart=True)
     classes = _find_classes(truth, actual.values, guessed.values)
     if len(classes) == 2 or pos_label is not None:
         classes, pos_label = _two_classes(classes, pos_label)
@@ -271,40 +281,37 @@ def _from_labels(
     return _scored(Predictions(codes[0], weight, codes[1]), classes, pos_label)
 
 
-def _proba_table(proba: Any, n_rows: int) -> pd.DataFrame:
-    if np.ndim(proba) != 2:
-        return inputs.as_column(proba, "proba", n_rows).to_frame()
-    if not isinstance(proba, pd.DataFrame):
-        proba = pd.DataFrame(np.asarray(proba)).rename(columns=lambda position: None)
-    columns = [inputs.as_column(column, "proba", n_rows) for _, column in proba.items()]
-    return pd.concat(columns, axis=1).set_axis(proba.columns, axis=1)
-
-
-def _read_proba(table: pd.DataFrame) -> np.ndarray:
-    proba = np.column_stack([inputs.read_scores(column, "proba") for _, column in table.items()])
+def _read_proba(columns: list[pd.Series]) -> np.ndarray:
+    proba = np.column_stack([inputs.read_scores(column, "proba") for column in columns])
     is_bad = ((proba < 0) | (proba > 1 + 1e-6)).any(1)
     if proba.shape[1] > 1:
         is_bad |= abs(proba.sum(1) - 1) > 0.02  # Leaves room for rounded probabilities.
     if is_bad.any():
         raise ValueError(
-            f"proba is {proba[is_bad][0]} at row {table.index[np.argmax(is_bad)]}, but must be "
-            "between 0 and 1, and sum to 1 over the classes. roc() takes scores of any scale."
+            f"proba is {proba[is_bad][0]} at row {columns[0].index[np.argmax(is_bad)]}, but must "
+            "be between 0 and 1, and sum to 1 over the classes. roc() takes scores of any scale."
         )
     return proba
 
 
 def _from_proba(
-    truth: pd.Series, table: pd.DataFrame, weight: np.ndarray, pos_label: Any, threshold: float
+    truth: pd.Series,
+    given: Any,
+    columns: list[pd.Series],
+    weight: np.ndarray,
+    pos_label: Any,
+    threshold: float,
 ) -> Evaluation:
-    actual = inputs.code_labels(truth, "y")
-    classes, n_columns = _find_classes(truth, actual.values), table.shape[1]
-    if n_columns > 1 and set(actual.values) <= set(table.columns):
-        names = table.columns.tolist()
-        classes = inputs.sorted_classes(actual.values, names)
-        table = table.iloc[:, [names.index(label) for label in classes]]
-    elif n_columns > len(classes) and isinstance(truth.dtype, pd.CategoricalDtype):
-        classes = inputs.sorted_classes(truth.dtype.categories.tolist())
-    proba = _read_proba(table)
+    actual, n_columns = inputs.code_labels(truth, "y"), len(columns)
+    classes = _find_classes(truth, actual.values)
+    if named := inputs.name_columns(given, actual, "proba"):
+        actual, names = named
+        classes = join_classes(list(dict.fromkeys(actual.values)), names)
+        places = LevelIndex(names).exact
+        columns = [columns[places[label]] for label in classes]
+    elif n_columns > len(classes):
+        classes = join_classes(inputs.declared_classes(truth), classes)
+    proba = _read_proba(columns)
     if n_columns > 1 and n_columns != len(classes):
         raise ValueError(
             f"proba has {n_columns} columns, but y has the classes {classes[:20]}. Name the "

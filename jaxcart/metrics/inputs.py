@@ -1,29 +1,29 @@
 """Labels and scores as users have them, to checked NumPy arrays."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_polars_series
 
+from jaxcart.data.identity import Level, as_level, as_levels, meaning, warn_of_spellings
+from jaxcart.data.labels import Labels, read_labels
+from jaxcart.data.messages import preview
+from jaxcart.data.readers import is_arrow_column, read_cells
+from jaxcart.data.tables import are_numbered, is_frame, open_table
+from jaxcart.data.targets import cell_values, find_classes
 
-@dataclass(frozen=True)
-class Labels:
-    """A column of labels, as codes into its distinct values."""
-
-    codes: np.ndarray
-    values: list[Any]
-
-    def among(self, classes: list[Any]) -> np.ndarray:
-        """Each label's position in ``classes``, or -1."""
-        position = {label: code for code, label in enumerate(classes)}
-        return np.array([position.get(value, -1) for value in self.values], np.int32)[self.codes]
+_PROBA_PREFIX = "proba_"  # As in the held-out predictions of `cross_validate`.
 
 
 def as_column(values: Any, name: str, n_rows: int | None = None) -> pd.Series:
     """One value for each row, matched by position."""
-    if not isinstance(values, pd.Series | pd.Categorical | pd.Index):
+    if is_frame(values) and values.shape[1] == 1:
+        values = open_table(values).column(0)
+    if is_polars_series(values) or is_arrow_column(values):
+        values = _in_pandas(values, name)
+    elif not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         # As objects, a list's NaN and numbers are not turned into text beside its strings.
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)
         if values.ndim == 2 and values.shape[1] == 1:
@@ -37,46 +37,90 @@ def as_column(values: Any, name: str, n_rows: int | None = None) -> pd.Series:
     return pd.Series(values, copy=False).reset_index(drop=True).infer_objects()
 
 
-def _refuse_missing(is_missing: np.ndarray, name: str, rows: pd.Index) -> None:
+def _in_pandas(column: Any, name: str) -> Any:
+    cells = read_cells(column, name)
+    if cells.declared and cells.times is None:
+        return pd.Categorical.from_codes(cells.values, list(cells.levels))
+    return cell_values(cells)
+
+
+def _refuse_missing(column: pd.Series, name: str) -> None:
     """Name the first row that has no value."""
-    if is_missing.any():
+    if (is_missing := column.isna().to_numpy()).any():
         raise ValueError(
             f"{name} is missing in {is_missing.sum()} of {len(is_missing)} rows, first at row "
-            f"{rows[np.argmax(is_missing)]}. Drop those rows or fill them in."
+            f"{column.index[np.argmax(is_missing)]}. Drop those rows or fill them in."
         )
 
 
 def code_labels(column: pd.Series, name: str) -> Labels:
     """The labels of a column from `as_column`."""
-    codes, values = pd.factorize(column)
-    _refuse_missing(codes < 0, name, column.index)
-    return Labels(codes, values.tolist())
+    _refuse_missing(column, name)
+    labels = read_labels(column, name)
+    warn_of_spellings(labels.values, name)
+    return labels
+
+
+def declared_classes(column: pd.Series) -> Sequence[Level]:
+    """The categories that a column's dtype lists, with rows or without."""
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    return read_labels(column.dtype.categories).values if is_declared else ()
 
 
 def read_scores(column: pd.Series, name: str) -> np.ndarray:
     """The numbers of a column from `as_column`. They may be infinite."""
-    _refuse_missing(column.isna().to_numpy(), name, column.index)
+    _refuse_missing(column, name)
     if not pd.api.types.is_numeric_dtype(column):
         raise ValueError(f"{name} must be numbers, but holds values such as {column.iloc[0]!r}.")
     return column.to_numpy(float)
 
 
-def sorted_classes(*groups: Iterable[Any]) -> list[Any]:
-    """The distinct labels of all groups, in order."""
-    distinct = dict.fromkeys(label for group in groups for label in group)
-    try:
-        return sorted(distinct)
-    except TypeError:
-        examples = list({type(label): label for label in distinct}.values())
-        raise ValueError(
-            f"The labels mix types, as in {examples}. Convert them all to one type."
-        ) from None
-
-
-def positive_code(classes: list[Any], pos_label: Any) -> int:
+def positive_code(classes: Sequence[Level], pos_label: Any) -> int:
     """The position of ``pos_label``; by default the last."""
     if pos_label is None:
         return len(classes) - 1
-    if pos_label not in classes:
+    [code] = find_classes([pos_label], classes, "pos_label")
+    if code < 0:
         raise ValueError(f"pos_label={pos_label!r} is not one of the classes {classes[:20]}.")
-    return classes.index(pos_label)
+    return code
+
+
+def as_columns(scores: Any, name: str, n_rows: int) -> list[pd.Series]:
+    """A vector, or each column of a matrix or a table."""
+    if is_frame(scores):
+        table = open_table(scores)
+        columns = [table.column(table.position(own)) for own in table.variables]
+    else:
+        columns = list(np.asarray(scores).T) if np.ndim(scores) == 2 else [scores]
+    return [as_column(column, name, n_rows) for column in columns]
+
+
+def name_columns(scores: Any, truth: Labels, what: str) -> tuple[Labels, list[Level]] | None:
+    """The truth, and the class of each column of a table in its spelling; None without names."""
+    if not is_frame(scores) or len(names := open_table(scores).variables) < 2:
+        return None
+    labels: Sequence[Level] = names
+    if isinstance(scores, pd.DataFrame) and len(names) == scores.shape[1]:
+        if isinstance(scores.columns, pd.RangeIndex) and are_numbered(names):
+            return None
+        labels = as_levels(scores.columns)
+    if all(name.startswith(_PROBA_PREFIX) and name not in truth.values for name in names):
+        labels = [name.removeprefix(_PROBA_PREFIX) for name in names]
+    codes = find_classes(truth.values, labels, "y")
+    if max(codes) < 0 and are_numbered(names):
+        return None
+    if min(codes) < 0:
+        raise ValueError(
+            f"{what} has the columns {preview(names)}, but none for the class "
+            f"{truth.values[codes.index(-1)]!r} of y. Name them after the classes, with zeros for "
+            "one that the model lacks, or pass an array whose columns are in the classes' order."
+        )
+    are_numbers = not isinstance(truth.values[0], str)
+    classes = [_as_number(label) if are_numbers else str(label) for label in labels]
+    for label, code in zip(truth.values, codes, strict=True):
+        classes[code] = label
+    return Labels(truth.codes, [classes[code] for code in codes]), classes
+
+
+def _as_number(label: Level) -> Level:
+    return as_level(number) if isinstance(number := meaning(label), int | float) else label

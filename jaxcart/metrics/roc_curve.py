@@ -14,6 +14,7 @@ from scipy import special
 from jaxcart.core.metrics import auc_from_leads
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.metrics import inputs
+from jaxcart.runtime.modes import downloading
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -137,6 +138,7 @@ class Roc(Report):
         yield self.best().head()
 
 
+@downloading()
 def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     """The receiver operating characteristic of a score.
 
@@ -146,7 +148,7 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
         The true classes.
     score : array-like of shape (n_rows,) or (n_rows, n_classes)
         Higher for the positive class, on any scale; the direction is never flipped. Of the
-        columns of ``predict_proba``, that of the positive class is used.
+        columns of ``predict_proba``, that of the positive class is used: in a table, by its name.
     pos_label : optional
         The positive class: of two, by default the last sorted one. Of many, it must be given, and
         is set against all the rest.
@@ -156,17 +158,23 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
     Roc
     """
     labels = inputs.code_labels(inputs.as_column(y, "y"), "y")
-    classes = inputs.sorted_classes(labels.values)
+    columns = inputs.as_columns(score, "score", len(labels.codes))
+    labels, names = inputs.name_columns(score, labels, "score") or (labels, None)
+    classes = list(dict.fromkeys(labels.values))
     if len(classes) == 1:
         raise ValueError(f"A ROC curve needs rows of two classes, but y is always {classes[0]!r}.")
     if len(classes) > 2 and pos_label is None:
         raise ValueError(f"y has {len(classes)} classes: name the positive one with pos_label.")
     positive = inputs.positive_code(classes, pos_label)
     is_positive = labels.among(classes) == positive
-    if np.shape(score)[1:] == (len(classes),):
-        named = isinstance(score, pd.DataFrame) and set(score.columns) == set(classes)
-        score = score[classes[positive]] if named else np.asarray(score)[:, positive]
-    values = inputs.read_scores(inputs.as_column(score, "score", len(is_positive)), "score")
+    if len(columns) not in (1, len(names or classes)):
+        raise ValueError(
+            f"score must have one value per row or a column for each of the classes "
+            f"{classes[:20]}, but has {len(columns)} columns. Name them: "
+            "pd.DataFrame(score, columns=model.classes_)."
+        )
+    place = (names or classes).index(classes[positive]) if len(columns) > 1 else 0
+    values = inputs.read_scores(columns[place], "score")
 
     levels, level = np.unique(values, return_inverse=True)
     counts = np.bincount(2 * level + is_positive, minlength=2 * len(levels))

@@ -11,6 +11,7 @@ from jax._src.xla_bridge import backends_are_initialized  # No public call avoid
 from jax.sharding import Mesh
 
 from jaxcart.core.backend import Backend
+from jaxcart.runtime.modes import own_modes
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 
@@ -92,7 +93,7 @@ def fitting_on(device: Any) -> Iterator[None]:
     """
     refuse_forked_process()  # The lock may have been held at the fork.
     turn = _collectives if isinstance(device, Mesh) else contextlib.nullcontext()
-    with turn, jax.set_mesh(None), jax.enable_x64(True):
+    with turn, jax.set_mesh(None), own_modes():
         yield
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxcart.core.arrays import bucket
+from jaxcart.runtime.modes import own_modes
 
 Value = TypeVar("Value")
 
@@ -21,7 +22,7 @@ Value = TypeVar("Value")
 def exchange(value: Value) -> list[Value]:
     """Every process's value, in the order of the processes."""
     own = np.frombuffer(pickle.dumps(value), np.uint8)
-    with jax.enable_x64(True):
+    with own_modes():
         sizes = process_allgather(np.array(len(own), np.int64))
         rows = process_allgather(np.pad(own, (0, bucket(sizes.max(), 2**12) - len(own))))
     return [pickle.loads(row[:size]) for row, size in zip(rows, sizes, strict=True)]

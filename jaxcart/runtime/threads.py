@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
 import joblib
+
+from jaxcart.runtime.modes import own_modes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,15 +28,15 @@ def in_parallel(
         yield from map(work, items)
         return
 
-    def in_64_bits(item: Item) -> Result:
-        with jax.enable_x64(True):  # The setting belongs to the thread.
+    def in_own_modes(item: Item) -> Result:
+        with own_modes():  # They belong to the thread.
             return work(item)
 
     pool = ThreadPoolExecutor(threads, _WORKER)
     try:
         running: deque[Future[Result]] = deque()
         for item in items:  # Only a little ahead of the consumer, which bounds memory.
-            running.append(pool.submit(in_64_bits, item))
+            running.append(pool.submit(in_own_modes, item))
             if len(running) > threads + 1:
                 yield running.popleft().result()
         while running:

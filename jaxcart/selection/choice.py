@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcart.data.messages import warn
 from jaxcart.selection.scores import summarize
 from jaxcart.training.request import Options
 
@@ -58,6 +59,22 @@ def choose(
     simplest = close[_simplest(estimator, [candidates[i] for i in eligible[close]])]
     first_best = np.argmax(merit[simplest] >= merit[simplest].max() - rounding)
     return int(eligible[simplest[first_best]])
+
+
+def warn_if_all_tie(scores: np.ndarray, estimator: Any, candidates: Sequence[Options]) -> None:
+    """``scores`` are [candidates, folds]."""
+    tied = np.isclose(scores, scores[0], rtol=_ROUNDING, atol=0, equal_nan=True)
+    if len(scores) < 2 or not tied.all() or np.isnan(scores).all():
+        return
+    varied = sorted(set().union(*candidates))
+    advice = "Try a wider grid."
+    for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] == "cp" and name not in varied and value:
+            advice = f"{name}={value} may prune them all alike: add it to the grid, or set cp=None."
+    warn(
+        f"The grid changes nothing: all {len(scores)} candidates tie in every fold, so the choice "
+        f"says nothing about {', '.join(varied)}. {advice}",
+    )
 
 
 def _simplest(estimator: Any, candidates: Sequence[Options]) -> list[int]:

@@ -12,18 +12,21 @@ from scipy import special
 from sklearn.base import clone
 
 from jaxcart.core.folds import Folds
+from jaxcart.data.identity import as_classes
 from jaxcart.display.advice import ONE_CLASS_ADVICE
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.metrics.catalog import METRICS
 from jaxcart.metrics.inputs import as_column
 from jaxcart.progress import progress_bar
+from jaxcart.runtime.modes import downloading
 from jaxcart.selection.baseline import Mean, MostFrequentClass
 from jaxcart.selection.choice import choose
 from jaxcart.selection.grid import Grid, RunOptions
-from jaxcart.selection.sample import Sample, Task
+from jaxcart.selection.sample import Sample, Task, loss_matrix_of
 from jaxcart.selection.scores import summarize
 from jaxcart.selection.scoring import Scoring, positive_of, resolve_scoring
 from jaxcart.selection.targets import share_rows, share_test_rows
+from jaxcart.training.trees.settings import read_loss_matrix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,6 +98,7 @@ class _Entry:
     only_class: list[Any]  # Empty unless it predicts one class for all training rows.
 
 
+@downloading()
 def compare(
     models: Mapping[Any, Any],
     X: Any,
@@ -122,7 +126,7 @@ def compare(
     test : (X, y) or table, optional
         Further rows on which to score the fitted models, unweighted. A table holds the target.
     scoring : str, list of str, callable or dict, optional
-        By default accuracy, or RMSE and R².
+        By default accuracy, or RMSE and R². The models' ``loss_matrix`` puts ``"loss"`` first.
     cv, groups, sample_weight, random_state, progress
         As in `GridSearchCV`.
 
@@ -135,10 +139,13 @@ def compare(
     held_back = None if test is None else share_test_rows(models, test, y, train)
     task = _shared_task(models, train.sample)
     codes, labels = train.sample.code_classes() if task == "classification" else (None, np.empty(0))
-    folds, classes = train.sample.folds(cv, codes, random_state), labels.tolist()
-    if scoring is None or isinstance(scoring, str):
-        scoring = _DEFAULT_METRICS[task] if scoring is None else [scoring]
-    metrics = resolve_scoring(scoring, task)
+    classes = as_classes(labels)
+    folds = train.sample.folds(cv, codes, classes, random_state)
+    loss_matrix = _shared_loss_matrix(models, classes)
+    if scoring is None:
+        scoring = ["loss"] * (loss_matrix is not None) + _DEFAULT_METRICS[task]
+    scoring = [scoring] if isinstance(scoring, str) else scoring
+    metrics = resolve_scoring(scoring, task, loss_matrix)
 
     baseline = "baseline"
     while baseline in models:
@@ -149,7 +156,7 @@ def compare(
         for name, model in entrants.items():
             rows = train.for_model(model), None if held_back is None else held_back.for_model(model)
             try:
-                entries[name] = _assess(model, *rows, folds, scoring, classes, advance)
+                entries[name] = _assess(model, *rows, folds, scoring, loss_matrix, classes, advance)
             except Exception as error:
                 if name != baseline or not _has_callables(scoring):
                     error.add_note(f"Raised by the model {name!r} of compare().")
@@ -200,6 +207,13 @@ def _shared_task(models: Mapping[Any, Any], sample: Sample) -> Any:
     return next(iter(tasks.values()))
 
 
+def _shared_loss_matrix(models: Mapping[Any, Any], classes: list[Any]) -> np.ndarray | None:
+    """That of the models which have one, if they agree."""
+    given = (read_loss_matrix(loss_matrix_of(model), classes) for model in models.values())
+    matrices = {matrix.tobytes(): matrix for matrix in given if matrix is not None}
+    return matrices.popitem()[1] if len(matrices) == 1 else None
+
+
 def _has_callables(scoring: Any) -> bool:
     """A custom scorer may ask a model for things that the baseline lacks; it is then left out."""
     return any(map(callable, scoring.values() if isinstance(scoring, Mapping) else [scoring]))
@@ -211,10 +225,11 @@ def _assess(
     test: Sample | None,
     folds: Folds,
     scoring: Any,
+    loss_matrix: Any,
     classes: list[Any],
     advance: Callable[[int], object],
 ) -> _Entry:
-    grid = Grid(model, [{}], train, folds, scoring, random_state=0, settings=RunOptions())
+    grid = Grid(model, [{}], train, folds, scoring, 0, RunOptions(), loss_matrix)
     by_fold = {key: table[0] for key, table in grid.run(advance).test.items()}
     start = time.perf_counter()  # After the folds, which have done most of the compiling.
     fitted = train.fit(clone(model))

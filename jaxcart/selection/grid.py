@@ -14,8 +14,10 @@ from sklearn.utils.parallel import Parallel, delayed
 from jaxcart.core.folds import Folds
 from jaxcart.core.predictions import Predictions
 from jaxcart.data import Dataset
+from jaxcart.data.identity import as_classes, held_out_rows
 from jaxcart.runtime.devices import fitting_on, resolve_device, spans_processes
 from jaxcart.runtime.processes import refuse_across_processes
+from jaxcart.selection.nesting import splits_rows
 from jaxcart.selection.sample import Sample
 from jaxcart.selection.scores import Fits, Scores
 from jaxcart.selection.scoring import Scoring, predict, resolve_scoring
@@ -52,6 +54,7 @@ class Grid:
         scoring: Any,
         random_state: Any,
         settings: RunOptions,
+        loss_matrix: Any,
     ) -> None:
         self.estimator, self.candidates = estimator, candidates
         self.sample, self.settings = sample, settings
@@ -59,7 +62,7 @@ class Grid:
         self._finish: Callable[[Options], Any] | None = None
 
         _refuse_other_processes(estimator, candidates)
-        ours = _can_batch(estimator) and not sample.fit_params
+        ours = _can_batch(estimator) and not sample.fit_params and sample.score_params is None
         first = estimator._with(**candidates[0]) if ours else configure(estimator, candidates[0])
         self.task = sample.task(first)
         codes = classes = device = None
@@ -72,10 +75,12 @@ class Grid:
                 scoring = "r2" if classes is None else "accuracy"
         elif self.task == "classification":
             codes, classes = sample.code_classes()
-        self.classes = [] if classes is None else classes.tolist()
-        self.scoring = resolve_scoring(scoring, self.task)
+        self.labels, self.classes = classes, [] if classes is None else as_classes(classes)
+        self.scoring = resolve_scoring(scoring, self.task, loss_matrix)
         self.batched = ours and len(self.scoring.names) == len(self.scoring.scorers)
-        self.folds = sample.folds(cv, codes, random_state, device if self.batched else None)
+        self.folds = sample.folds(
+            cv, codes, self.classes, random_state, device if self.batched else None
+        )
 
     def run(self, advance: Callable[[int], object]) -> Scores:
         """Score every candidate on every fold, calling ``advance`` with each number of fits."""
@@ -94,10 +99,14 @@ class Grid:
     def refit(self, candidate: int) -> Any:
         """A new estimator with a candidate's options, fitted to all rows."""
         options = self.candidates[candidate]
-        if self._finish is None:
+        if self._finish is None or self._needs_groups(options):
             return self.sample.fit(configure(self.estimator, options))
         with fitting_on(options.get("device", self.estimator.device)):
             return self._finish(self._own_options(options))
+
+    def _needs_groups(self, options: Options) -> bool:
+        """Whether the refit has folds of its own, as a tree with ``xval`` does."""
+        return self.sample.groups is not None and splits_rows(self.estimator._with(**options))
 
     def _read(self, options: Options) -> Dataset:
         reading = {name: options[name] for name in _READING_OPTIONS if name in options}
@@ -130,7 +139,7 @@ class Grid:
             [self._own_options(self.candidates[candidate]) for candidate in members],
             self.folds,
             per_row=held_out or "rows" in needs,
-            proba=bool(self.classes) and (held_out or bool(needs & {"proba", "ranking"})),
+            proba=bool(self.classes) and (held_out or bool(needs & {"proba", "ranking", "margin"})),
             train_scores=self.settings.train_scores,
             refit=refit,
             score=None if held_out else self.scoring.for_batches(self.classes),
@@ -204,7 +213,8 @@ class _Job:
 
     def fit(self, model: Any, candidate: int, fold: int) -> Fits:
         try:
-            return self._fit(model, candidate, fold)
+            with held_out_rows():
+                return self._fit(model, candidate, fold)
         except Exception as error:
             if self.settings.error_score == "raise":
                 raise

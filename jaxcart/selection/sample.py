@@ -5,17 +5,22 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
-import jax
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import is_classifier, is_regressor
-from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
+from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
 
 from jaxcart.core.folds import Folds
 from jaxcart.data import count_rows, formula_response, read_weights, take_rows
-from jaxcart.data.targets import check_length, live_rows, read_classes
-from jaxcart.metrics.inputs import as_column
+from jaxcart.data.readers import is_arrow_column
+from jaxcart.data.tables import open_table
+from jaxcart.data.targets import check_length, live_rows, read_classes, read_column, same_cells
+from jaxcart.estimators.base import Estimator
+from jaxcart.runtime.modes import own_modes
+from jaxcart.selection.nesting import keeping_groups
+from jaxcart.selection.routing import is_routed, routing_enabled
 from jaxcart.training.folds import resolve_folds
 
 Task: TypeAlias = Literal["classification", "regression"] | None
@@ -30,6 +35,8 @@ class Sample:
     weight: np.ndarray | None = None
     groups: Any = None
     fit_params: Mapping[str, Any] = field(default_factory=dict)
+    # What metadata routing gives each callable scorer. The weights then go only where it says.
+    score_params: Mapping[str, Mapping[str, Any]] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -42,14 +49,20 @@ class Sample:
 
     def take(self, rows: np.ndarray) -> "Sample":
         """Some rows, by position."""
-        fit_params = {
-            name: take_rows(value, rows) if _length(value) == self.n_rows else value
-            for name, value in self.fit_params.items()
+
+        def take_each(params: Mapping[str, Any]) -> dict[str, Any]:
+            return {
+                name: _take(value, rows) if _length(value) == self.n_rows else value
+                for name, value in params.items()
+            }
+
+        score_params = self.score_params and {
+            key: take_each(own) for key, own in self.score_params.items()
         }
         X, y, weight, groups = (
-            take_rows(values, rows) for values in (self.X, self.y, self.weight, self.groups)
+            _take(values, rows) for values in (self.X, self.y, self.weight, self.groups)
         )
-        return Sample(X, y, weight, groups, fit_params)
+        return Sample(X, y, weight, groups, take_each(self.fit_params), score_params)
 
     def present(self) -> "Sample":
         """Without the rows of weight 0."""
@@ -61,25 +74,34 @@ class Sample:
         train = folds.train(fold)
         source = self
         if get_tags(model).input_tags.pairwise:  # The columns of a kernel matrix are rows too.
-            source = replace(self, X=take_rows(self.X.T, train).T)
+            kernel = np.asarray(self.X) if isinstance(self.X, list) else self.X
+            source = replace(self, X=take_rows(kernel.T, train).T)
         return source.take(train), source.take(folds.test(fold))
 
     def fit(self, model: Any) -> Any:
-        """Fit a model in place. A pipeline's last step gets the weights, a search the groups."""
+        """Fit a model in place. A pipeline's last step gets the weights, and groups stay whole."""
         options = dict(self.fit_params)
-        if self.weight is not None:
+        if self.weight is not None and self.score_params is None:
             prefix, step = "", model
-            while isinstance(step, Pipeline):
+            while isinstance(step, Pipeline) and not routing_enabled():
                 prefix, step = f"{prefix}{step.steps[-1][0]}__", step[-1]
             options.setdefault(f"{prefix}sample_weight", self.weight)
-        if self.groups is not None and isinstance(model, GridSearchCV | RandomizedSearchCV):
-            options["groups"] = self.groups
-        model.fit(*self.arguments, **options)
+        if self.groups is not None and is_routed(model, "groups"):
+            options.setdefault("groups", self.groups)
+        with keeping_groups(model, self.groups):
+            model.fit(*self.arguments, **options)
         return model
 
     def task(self, model: Any) -> Task:
         """None where the metrics of the catalog do not apply, as in clustering."""
-        if self.y is None or getattr(self.y, "shape", ())[1:] not in ((), (1,)):
+        if self.y is None or issparse(self.y):
+            return None
+        shape = (
+            np.shape(self.y[:1])
+            if isinstance(self.y, list | tuple)
+            else getattr(self.y, "shape", ())
+        )
+        if shape[1:] not in ((), (1,)):
             return None
         if is_classifier(model):
             return "classification"
@@ -87,14 +109,18 @@ class Sample:
 
     def code_classes(self) -> tuple[Any, np.ndarray]:
         """The class code of each row, and the sorted classes."""
-        with jax.enable_x64(True):
+        with own_modes():
             return read_classes(self.y, self.n_rows, live_rows(self.weight))
 
-    def folds(self, cv: Any, codes: Any, random_state: Any, device: Any = None) -> Folds:
-        """An integer ``cv`` is stratified if there are class ``codes``."""
+    def folds(
+        self, cv: Any, codes: Any, classes: list[Any], random_state: Any, device: Any = None
+    ) -> Folds:
+        """An integer ``cv`` is stratified if there are ``codes`` into classes."""
         cv = 5 if cv is None else cv  # As in scikit-learn.
         stratify = codes is not None and isinstance(cv, Integral)
         y = codes if stratify else np.zeros(self.n_rows, bool) if self.y is None else self.y
+        if codes is not None and hasattr(cv, "split"):  # It could not read intervals or dates.
+            y = np.array(classes)[np.asarray(codes)]
         return resolve_folds(
             cv,
             y,
@@ -138,6 +164,15 @@ def formulas_of(model: Any) -> list[str | None]:
     return [formula if isinstance(formula, str) else None]
 
 
+def loss_matrix_of(model: Any) -> Any:
+    """That of the estimator which predicts, also inside pipelines and searches; else None."""
+    if isinstance(model, Pipeline):
+        return loss_matrix_of(model[-1])
+    if isinstance(model, GridSearchCV):
+        return loss_matrix_of(model.estimator)
+    return getattr(model, "loss_matrix", None)
+
+
 def grid_formulas(estimator: Any, candidates: Iterable[Mapping[str, Any]]) -> list[str | None]:
     """The distinct formulas of a grid's candidates."""
     own = formulas_of(estimator)
@@ -153,7 +188,7 @@ def shared_response(formulas: list[str], table: Any, y: Any = None) -> Any:
         response = formula_response(formula, table)
         if y is None:
             y = response
-        elif not same_values(response, y):
+        elif not same_cells(read_column(response, "y"), read_column(y, "y")):
             raise ValueError(
                 f"The response of {formula!r} is not the target of the other models, so their "
                 "scores cannot be compared. Give all models the same target."
@@ -161,10 +196,24 @@ def shared_response(formulas: list[str], table: Any, y: Any = None) -> Any:
     return y
 
 
-def same_values(first: Any, second: Any) -> bool:
-    """Whether two columns of any library are equal."""
-    first, second = as_column(first, "y"), as_column(second, "y")
-    return first.equals(second) or first.astype(object).equals(second.astype(object))
+def as_read_by(model: Any, X: Any) -> Any:
+    """Our estimators read a list of dicts as one table. A pipeline may need the dicts."""
+    while isinstance(model, GridSearchCV):
+        model = model.estimator
+    has_dicts = isinstance(X, list) and bool(X) and isinstance(X[0], Mapping)
+    return open_table(X).native if has_dicts and isinstance(model, Estimator) else X
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    """A plain sequence gives a list: its items may be anything that a pipeline can read."""
+    if (
+        values is None
+        or hasattr(values, "shape")
+        or isinstance(values, Mapping)
+        or is_arrow_column(values)
+    ):
+        return take_rows(values, rows)
+    return [values[row] for row in rows.tolist()]
 
 
 def _length(value: Any) -> int | None:

@@ -1,6 +1,5 @@
 """The scores of every candidate on every fold, and their summaries."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from jaxcart.core.predictions import Predictions
+from jaxcart.data.messages import warn
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,10 @@ class Scores:
         for table in *self.test.values(), *self.train.values():
             table[self.failed] = error_score
         causes = "".join(f"\n{count} with {cause}" for cause, count in self._errors.most_common(5))
-        warnings.warn(
+        warn(
             f"{self.failed.sum()} of {self.failed.size} fits failed and were scored {error_score}; "
             f"error_score='raise' stops at the first.{causes}",
             FitFailedWarning,
-            stacklevel=4,
         )
 
 

@@ -2,19 +2,22 @@
 
 import difflib
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from jaxcart.core.predictions import Predictions
-from jaxcart.data.targets import live_rows, read_numbers
+from jaxcart.core.predictions import Predictions, as_margins
+from jaxcart.data.identity import as_classes
+from jaxcart.data.labels import join_classes, read_labels
+from jaxcart.data.messages import warn
+from jaxcart.data.targets import find_classes, live_rows, read_numbers
 from jaxcart.metrics.catalog import METRICS, NamedScores
-from jaxcart.metrics.inputs import as_column, code_labels, sorted_classes
+from jaxcart.metrics.inputs import as_column
 from jaxcart.selection.sample import Sample, Task, formulas_of, read_sample
+from jaxcart.training.trees.settings import read_loss_matrix
 
 # With two classes of which one is the number 1, scikit-learn takes that one for the positive.
 _POSITIVE_IS_ONE = {"precision", "recall", "f1", "average_precision"}
@@ -27,6 +30,7 @@ class Scoring:
     scorers: Mapping[str, str | Callable[..., Any]]
     several: bool = False  # Else the only key is "score", as in scikit-learn.
     title: str = "score"  # What to call that one in tables.
+    loss_matrix: Any = None  # For the metric "loss".
 
     @property
     def names(self) -> dict[str, str]:
@@ -40,14 +44,20 @@ class Scoring:
     def label(self, key: str) -> str:
         return self.title if key == "score" else key
 
-    def goodness(self, key: str, scores: np.ndarray) -> np.ndarray:
+    def goodness(self, key: str, scores: Any) -> Any:
         """Scores turned so that higher is better."""
         best = METRICS[self.names[key]].best if key in self.names else "highest"
         return scores if best == "highest" else -scores if best == "lowest" else -abs(scores)
 
     def for_batches(self, classes: list[Any]) -> NamedScores:
         """The catalog's metrics, in the order of `names`."""
-        return _named(list(self.names.values()), classes, len(classes))
+        return self._named(list(self.names.values()), classes, len(classes))
+
+    def _named(self, names: list[str], classes: list[Any], n_seen: int) -> NamedScores:
+        positives = tuple(positive_of(name, classes) for name in names)
+        loss = read_loss_matrix(self.loss_matrix, classes) if "loss" in names else None
+        matrix = None if loss is None else tuple(map(tuple, loss.tolist()))
+        return NamedScores(tuple(names), n_seen, positives, matrix)
 
     def of_model(self, model: Any, rows: Sample, classes: list[Any]) -> dict[str, float]:
         """Every metric of one fitted model. A scorer that returns a dict adds its own keys."""
@@ -56,48 +66,59 @@ class Scoring:
         known = self._from_catalog(model, rows.present(), classes) if self.names else {}
         scores: dict[str, Any] = {}
         for key, scorer in self.scorers.items():
-            value = known[key] if isinstance(scorer, str) else _call(scorer, model, rows)
+            value = known[key] if isinstance(scorer, str) else _call(scorer, key, model, rows)
             scores |= value if isinstance(value, dict) else {key: value}
-        return {key: float(value) for key, value in scores.items()}
+        return {key: float(np.asarray(value).item()) for key, value in scores.items()}
 
     def _from_catalog(self, model: Any, rows: Sample, classes: list[Any]) -> dict[str, float]:
-        # Probabilities saturate, so two classes are ranked by the margin where there is one.
-        by_margin = len(classes) == 2 and hasattr(model, "decision_function")
+        # Probabilities saturate, so rows are ranked by the margin where there is one.
+        margin = "decision_function" if hasattr(model, "decision_function") else "predict_proba"
+        sources = {"proba": "predict_proba", "margin": margin}
+        sources["ranking"] = margin if len(classes) == 2 else "predict_proba"
         methods: dict[str | None, dict[str, str]] = {}
         for key, name in self.names.items():
-            ranking = "decision_function" if by_margin else "predict_proba"
-            method = {"proba": "predict_proba", "ranking": ranking}.get(METRICS[name].needs)
-            methods.setdefault(method, {})[key] = name
+            methods.setdefault(sources.get(METRICS[name].needs), {})[key] = name
         scores: dict[str, float] = {}
         for method, names in methods.items():
             predictions, seen = predict(model, rows, classes, method)
-            values = _named(list(names.values()), classes, len(seen)).to_host(predictions)
+            values = self._named(list(names.values()), classes, len(seen)).to_host(predictions)
             scores.update(zip(names, values, strict=True))
         return scores
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A metric of the catalog as a scikit-learn scorer, with its natural sign."""
+    """A metric of the catalog as a scikit-learn scorer, for which greater is better."""
 
     name: str
+    loss_matrix: Any = None
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         rows = read_sample(X, y, sample_weight, formulas=formulas_of(estimator))
         if rows.y is None:
             raise ValueError("score requires y to be passed, unless the model has a formula.")
-        classes = np.asarray(estimator.classes_).tolist() if METRICS[self.name].for_classes else []
-        return Scoring({"score": self.name}).of_model(estimator, rows, classes)["score"]
+        classes = as_classes(estimator.classes_) if METRICS[self.name].for_classes else []
+        scoring = Scoring({"score": self.name}, loss_matrix=self.loss_matrix)
+        return scoring.goodness("score", scoring.of_model(estimator, rows, classes)["score"])
 
 
-def own_score(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+def own_score(estimator: Any, X: Any, y: Any = None, **metadata: Any) -> float:
     """The scorer that asks the estimator."""
-    options = {} if sample_weight is None else {"sample_weight": sample_weight}
-    return estimator.score(X, y, **options)
+    return estimator.score(X, **metadata) if y is None else estimator.score(X, y, **metadata)
 
 
-def resolve_scoring(scoring: Any, task: Task) -> Scoring:
+def resolve_scoring(scoring: Any, task: Task, loss_matrix: Any = None) -> Scoring:
     """Check ``scoring``: a name, a callable, or a list or dict of them. None asks the estimator."""
+    resolved = _read_scoring(scoring, task)
+    if "loss" in resolved.names.values() and loss_matrix is None:
+        raise ValueError(
+            "The metric 'loss' needs an estimator that has a loss_matrix, and in a comparison only "
+            "one such matrix."
+        )
+    return replace(resolved, loss_matrix=loss_matrix)
+
+
+def _read_scoring(scoring: Any, task: Task) -> Scoring:
     if scoring is None or isinstance(scoring, str) or callable(scoring):
         title = scoring if isinstance(scoring, str) else "score"
         return Scoring({"score": _resolve_scorer(scoring, task)}, title=title)
@@ -132,11 +153,9 @@ def predict(
     if not classes:
         return Predictions(read_numbers(rows.y, live=live), weight, predicted.to_numpy(float)), []
 
-    column = as_column(rows.y, "y")
-    if live is not None:  # The label of an absent row may be anything, also missing.
-        column = column.astype(object).where(live, classes[0])
-    actual, guessed = code_labels(column, "y"), code_labels(predicted, "The prediction")
-    occurring = sorted_classes(classes, actual.values, guessed.values)
+    actual = read_labels(as_column(rows.y, "y"), live=live).spelt_as(classes, "y")
+    guessed = read_labels(predicted, "The prediction").spelt_as(classes, "The prediction")
+    occurring = join_classes(classes, actual.values, guessed.values)
     seen = list(dict.fromkeys([*classes, *occurring]))
     proba = None if method is None else _class_scores(model, rows.X, method, seen)
     return Predictions(actual.among(seen), weight, guessed.among(seen), proba), seen
@@ -150,15 +169,10 @@ def _class_scores(model: Any, X: Any, method: str, classes: list[Any]) -> np.nda
             "of predicted classes, such as 'accuracy'."
         )
     values = np.asarray(getattr(model, method)(X), float)
-    position = {label: code for code, label in enumerate(classes)}
-    columns = [position.get(label, -1) for label in np.asarray(model.classes_).tolist()]
     scores = np.zeros((len(values), len(classes) + 1))
-    scores[:, columns] = np.c_[-values, values] if values.ndim == 1 else values
+    columns = find_classes(model.classes_, classes, "classes_")
+    scores[:, columns] = as_margins(values[:, None]) if values.ndim == 1 else values
     return scores[:, :-1]
-
-
-def _named(names: list[str], classes: list[Any], n_seen: int) -> NamedScores:
-    return NamedScores(tuple(names), n_seen, tuple(positive_of(name, classes) for name in names))
 
 
 def _resolve_scorer(scorer: Any, task: Task) -> str | Callable[..., Any]:
@@ -191,11 +205,17 @@ def _resolve_scorer(scorer: Any, task: Task) -> str | Callable[..., Any]:
     )
 
 
-def _call(scorer: Callable[..., Any], model: Any, rows: Sample) -> Any:
+def _call(scorer: Callable[..., Any], key: str, model: Any, rows: Sample) -> Any:
+    if rows.score_params is not None:
+        return scorer(model, *rows.arguments, **rows.score_params[key])
     if rows.weight is None:
         return scorer(model, *rows.arguments)
     function = getattr(scorer, "_score_func", scorer)  # What make_scorer wraps.
-    if "sample_weight" in inspect.signature(function).parameters:
+    parameters = inspect.signature(model.score if scorer is own_score else function).parameters
+    passes_on = scorer is own_score and any(
+        own.kind is own.VAR_KEYWORD for own in parameters.values()
+    )
+    if "sample_weight" in parameters or passes_on:
         return scorer(model, *rows.arguments, sample_weight=rows.weight)
-    warnings.warn(f"The scorer {scorer} takes no sample_weight, so it is unweighted.", stacklevel=1)
+    warn(f"The scorer {scorer} takes no sample_weight, so it is unweighted.")
     return scorer(model, *rows.present().arguments)

@@ -1,9 +1,8 @@
 """`GridSearchCV`: scikit-learn's grid search, with all folds and candidates in batches."""
 
 import time
-import warnings
-from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, wraps
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,16 +10,32 @@ import numpy as np
 import pandas as pd
 from sklearn import model_selection
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcart.core.folds import Folds
+from jaxcart.data.identity import as_classes
+from jaxcart.data.messages import warn
 from jaxcart.estimators.base import check_choice, replace_fit
 from jaxcart.progress import progress_bar
-from jaxcart.selection.choice import choose
+from jaxcart.runtime.modes import downloading
+from jaxcart.selection.choice import choose, warn_if_all_tie
 from jaxcart.selection.grid import Grid, RunOptions
-from jaxcart.selection.sample import formulas_of, grid_formulas, read_sample
+from jaxcart.selection.nesting import Grouped
+from jaxcart.selection.results import cv_results
+from jaxcart.selection.routing import Routed, route, router_of
+from jaxcart.selection.sample import (
+    Sample,
+    as_read_by,
+    formulas_of,
+    grid_formulas,
+    loss_matrix_of,
+    read_sample,
+)
 from jaxcart.selection.scores import Scores, summarize
-from jaxcart.selection.scoring import Scorer, resolve_scoring
+from jaxcart.selection.scoring import Scorer, Scoring, own_score, resolve_scoring
+from jaxcart.selection.targets import columns_to_drop, target_columns, without
 from jaxcart.training.request import Options
 
 if TYPE_CHECKING:
@@ -28,6 +43,19 @@ if TYPE_CHECKING:
 
 _TASKS: dict[Any, Any] = {"classifier": "classification", "regressor": "regression"}
 _TIDY_COLUMNS = "metric", "mean", "std_error", "n"
+
+
+def _without_target(name: str) -> Any:
+    """scikit-learn's method of this name, on the columns that the search was fitted on."""
+
+    def inherited(search: "GridSearchCV") -> Any:
+        return getattr(super(GridSearchCV, search), name)
+
+    @wraps(getattr(model_selection.GridSearchCV, name))
+    def method(self: "GridSearchCV", X: Any) -> Any:
+        return inherited(self)(self._features(X))
+
+    return available_if(inherited)(method)
 
 
 class GridSearchCV(model_selection.GridSearchCV):
@@ -44,8 +72,9 @@ class GridSearchCV(model_selection.GridSearchCV):
     cv : int, splitter or list of (train, test) row numbers, default=10
         An integer gives shuffled folds, stratified for classifiers, that keep ``groups`` whole.
     scoring : str, list of str, callable or dict, optional
-        By default the estimator's ``score``. Plain names such as ``"rmse"`` keep their natural
-        sign, and the search knows which way is better.
+        By default the estimator's ``score``, or ``"loss"`` if it has a ``loss_matrix``. Plain
+        names such as ``"rmse"`` keep their natural sign in the results, and the search knows which
+        way is better.
     select : {"best", "one_se"}, default="best"
         The best mean score, with ties going to the simplest model; or the simplest model within
         one standard error of the best.
@@ -88,6 +117,15 @@ class GridSearchCV(model_selection.GridSearchCV):
     metrics_: dict[str, str]
     refit_metric_: str
 
+    _passes_groups_on = True
+
+    predict = _without_target("predict")
+    predict_proba = _without_target("predict_proba")
+    predict_log_proba = _without_target("predict_log_proba")
+    decision_function = _without_target("decision_function")
+    score_samples = _without_target("score_samples")
+    transform = _without_target("transform")
+
     def __init__(
         self,
         estimator: Any,
@@ -121,6 +159,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         self.random_state = random_state
         self.progress = progress
 
+    @downloading()
     def fit(
         self,
         X: Any,
@@ -136,9 +175,10 @@ class GridSearchCV(model_selection.GridSearchCV):
         ----------
         X : table or array of shape (n_rows, n_features)
         y : array-like of shape (n_rows,), optional
-            Read from ``X`` if the estimator has a formula.
+            Read from ``X`` if the estimator has a formula. A column of ``X`` that holds it is no
+            feature.
         groups : array-like of shape (n_rows,), optional
-            Rows that must be held out together.
+            Rows that must be held out together, also by a search inside this one.
         sample_weight : array-like of shape (n_rows,), optional
             Weights the fits (of a pipeline, its last step) and the scores.
         **fit_params
@@ -148,7 +188,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         -------
         self
         """
-        grid = self._grid(X, y, groups, sample_weight, fit_params)
+        grid, dropped = self._grid(X, y, groups, sample_weight, fit_params)
         n_candidates, n_folds = len(grid.candidates), len(grid.folds)
         if not callable(self.scoring):  # Else its keys are known only once it has been called.
             self._deciding_key(list(grid.scoring.scorers))
@@ -159,28 +199,43 @@ class GridSearchCV(model_selection.GridSearchCV):
             )
         with progress_bar(n_candidates * n_folds, "Searching", enabled=self.progress) as advance:
             fitted = self._conclude(grid, grid.run(advance))
-        replace_fit(self, fitted)
+        replace_fit(self, {**fitted, "_target_columns_": dropped})
         return self
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The deciding metric of ``best_estimator_`` on some rows, with its natural sign."""
+    @downloading()
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
+        """The deciding metric of ``best_estimator_`` on some rows, turned so that more is better.
+
+        An error such as the RMSE is thus negative. ``params`` is for metadata routing.
+        """
         check_is_fitted(self)
         if not hasattr(self, "best_estimator_"):
             raise AttributeError("score needs best_estimator_. Search with refit=True.")
         model = self.best_estimator_
         rows = read_sample(X, y, sample_weight, formulas=formulas_of(model))
+        routed = route(self, "score", {"sample_weight": sample_weight, **params})
+        if params and routed is None:
+            raise TypeError(f"score takes {list(params)} only with enable_metadata_routing=True.")
+        rows = replace(rows, X=self._features(rows.X))
+        rows = replace(rows, score_params=routed.by_scorer) if routed else rows
         task = rows.task(model)
-        classes = np.asarray(model.classes_).tolist() if task == "classification" else []
-        scores = resolve_scoring(self.scoring, task).of_model(model, rows, classes)
-        return scores[self.refit_metric_]
+        classes = as_classes(model.classes_) if task == "classification" else []
+        scoring, key = self._scoring(task), self.refit_metric_
+        return scoring.goodness(key, scoring.of_model(model, rows, classes)[key])
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """As in scikit-learn. An integer ``cv`` asks for groups, and named metrics for weights."""
+        scorers = self._scoring(_TASKS.get(self.__sklearn_tags__().estimator_type)).scorers
+        asked = {key: self.estimator if own is own_score else own for key, own in scorers.items()}
+        return router_of(self, asked)
 
     @property
     def scorer_(self) -> Any:
-        """The scorer, or a dict of several."""
+        """The scorer, or a dict of several. As in `score`, greater is better."""
         check_is_fitted(self)
-        task = self.__sklearn_tags__().estimator_type
-        scoring = resolve_scoring(self.scoring, _TASKS.get(task))
-        scorers = {**scoring.scorers, **{key: Scorer(name) for key, name in scoring.names.items()}}
+        scoring = self._scoring(_TASKS.get(self.__sklearn_tags__().estimator_type))
+        named = {key: Scorer(name, scoring.loss_matrix) for key, name in scoring.names.items()}
+        scorers = {**scoring.scorers, **named}
         return scorers if scoring.several else scorers["score"]
 
     @property
@@ -221,7 +276,23 @@ class GridSearchCV(model_selection.GridSearchCV):
         folds = range(self.n_splits_)
         return np.column_stack([self.cv_results_[f"split{fold}_test_{key}"] for fold in folds])
 
-    def _grid(self, X: Any, y: Any, groups: Any, weight: Any, fit_params: Options) -> Grid:
+    def _features(self, X: Any) -> Any:
+        return without(X, vars(self).get("_target_columns_", ()))
+
+    def _given_scoring(self) -> Any:
+        has_costs = self.scoring is None and loss_matrix_of(self.estimator) is not None
+        return "loss" if has_costs else self.scoring
+
+    def _scoring(self, task: Any) -> Scoring:
+        """A search in a file of format version 1 chose by ``score``, whatever its losses."""
+        by_score = vars(self).get("metrics_") == {"score": "score"}
+        scoring = self.scoring if by_score else self._given_scoring()
+        return resolve_scoring(scoring, task, loss_matrix_of(self.estimator))
+
+    def _grid(
+        self, X: Any, y: Any, groups: Any, weight: Any, fit_params: Options
+    ) -> tuple[Grid, tuple[str, ...]]:
+        """Also the columns that were left out, since they hold the target."""
         check_choice("select", self.select, ("best", "one_se"))
         if not hasattr(self.estimator, "fit") or isinstance(self.estimator, type):
             raise TypeError(
@@ -231,7 +302,17 @@ class GridSearchCV(model_selection.GridSearchCV):
         if not candidates:
             raise ValueError("param_grid has no candidates. Give a dict such as {'cp': [0.01]}.")
         formulas = grid_formulas(self.estimator, candidates)
+        X, cv = as_read_by(self.estimator, X), self.cv
+        if isinstance(cv, Grouped):
+            cv, groups = cv.cv, cv.groups_of(X)
         sample = read_sample(X, y, weight, groups, formulas=formulas, fit_params=fit_params)
+        dropped = columns_to_drop(self.estimator, formulas, X, target_columns(X, y, formulas))
+        sample = replace(sample, X=without(sample.X, dropped))
+        own_groups = None if isinstance(self.cv, Grouped) else groups
+        if routed := route(
+            self, "fit", {"groups": own_groups, "sample_weight": weight, **fit_params}
+        ):
+            sample, cv = _as_routed(sample, cv, routed, weight)
         settings = RunOptions(
             train_scores=self.return_train_score,
             refit=bool(self.refit),
@@ -239,8 +320,12 @@ class GridSearchCV(model_selection.GridSearchCV):
             n_jobs=self.n_jobs,
             pre_dispatch=self.pre_dispatch,
         )
-        cv, scoring = self.cv, self.scoring
-        return Grid(self.estimator, candidates, sample, cv, scoring, self.random_state, settings)
+        scoring, seed, loss = (
+            self._given_scoring(),
+            self.random_state,
+            loss_matrix_of(self.estimator),
+        )
+        return Grid(self.estimator, candidates, sample, cv, scoring, seed, settings, loss), dropped
 
     def _deciding_key(self, keys: list[str]) -> str:
         if not isinstance(self.refit, str) or keys == ["score"]:
@@ -253,7 +338,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         """The fitted attributes."""
         several = list(scores.test) != ["score"] or grid.scoring.several
         metrics = {key: grid.scoring.label(key) for key in scores.test}
-        key, results = self._deciding_key(list(scores.test)), _cv_results(grid, scores)
+        key, results = self._deciding_key(list(scores.test)), cv_results(grid, scores)
         fitted = {
             "cv_results_": results,
             "folds_": grid.folds,
@@ -262,6 +347,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             "metrics_": metrics,
             "refit_metric_": key,
         }
+        warn_if_all_tie(scores.test[key], self.estimator, grid.candidates)
         best: int | None
         if callable(self.refit):
             best = _checked_index(self.refit(results), len(grid.candidates))
@@ -289,50 +375,25 @@ class GridSearchCV(model_selection.GridSearchCV):
                 f"and {scores.failed.sum()} failed. Use larger folds or another scoring."
             )
         if undefined.any():
-            warnings.warn(
+            warn(
                 f"{cause}. Folds where it is undefined for all are left out; a candidate with any "
                 "other undefined fold is not chosen.",
                 UndefinedMetricWarning,
-                stacklevel=4,
             )
         return best
+
+
+def _as_routed(sample: Sample, cv: Any, routed: Routed, weight: Any) -> tuple[Sample, Any]:
+    if hasattr(cv, "split"):
+        if routed.split.keys() - {"groups"}:
+            cv = list(cv.split(sample.X, sample.y, **routed.split))
+        sample = replace(sample, groups=routed.split.get("groups", sample.groups))
+    if routed.is_usual(weight):
+        return replace(sample, fit_params={}), cv
+    return replace(sample, fit_params=routed.fit, score_params=routed.by_scorer), cv
 
 
 def _checked_index(index: Any, n_candidates: int) -> int:
     if not (isinstance(index, Integral) and 0 <= int(index) < n_candidates):
         raise ValueError(f"refit must return an index below {n_candidates}, but gave {index!r}.")
     return int(index)
-
-
-def _cv_results(grid: Grid, scores: Scores) -> dict[str, Any]:
-    """scikit-learn's table of results."""
-    results: dict[str, Any] = {}
-
-    def store(name: str, table: np.ndarray, *, by_fold: bool) -> None:
-        if by_fold:
-            results.update((f"split{fold}_{name}", column) for fold, column in enumerate(table.T))
-        with np.errstate(invalid="ignore"):
-            results[f"mean_{name}"], results[f"std_{name}"] = table.mean(1), table.std(1)
-
-    store("fit_time", scores.fit_seconds, by_fold=False)
-    store("score_time", scores.score_seconds, by_fold=False)
-    results.update(_option_columns(grid.candidates), params=grid.candidates)
-    for key, table in scores.test.items():
-        store(f"test_{key}", table, by_fold=True)
-        badness = -grid.scoring.goodness(key, results[f"mean_test_{key}"])  # NaN sorts last.
-        results[f"rank_test_{key}"] = np.sort(badness).searchsorted(badness).astype(np.int32) + 1
-        if key in scores.train:
-            store(f"train_{key}", scores.train[key], by_fold=True)
-    return results
-
-
-def _option_columns(candidates: Sequence[Options]) -> Iterator[tuple[str, np.ndarray]]:
-    """Each option's values, masked for the candidates that do not set it."""
-    for name in dict.fromkeys(name for options in candidates for name in options):
-        is_set = np.array([name in options for options in candidates])
-        values = [options[name] for options in candidates if name in options]
-        numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
-        given = np.array(values) if numeric else np.fromiter(values, object, len(values))
-        column = np.zeros(len(candidates), given.dtype)
-        column[is_set] = given
-        yield f"param_{name}", np.ma.MaskedArray(column, ~is_set)

@@ -9,9 +9,11 @@ import pandas as pd
 from jaxcart.core.folds import Folds
 from jaxcart.display.tables import Block, Report, Title
 from jaxcart.progress import progress_bar
+from jaxcart.runtime.modes import downloading
 from jaxcart.selection.grid import Grid, RunOptions
-from jaxcart.selection.sample import formulas_of, read_sample
+from jaxcart.selection.sample import as_read_by, formulas_of, loss_matrix_of, read_sample
 from jaxcart.selection.scores import Scores, summarize
+from jaxcart.selection.targets import SharedRows, target_columns
 
 
 class CrossValidation(Report, dict):
@@ -51,6 +53,7 @@ class CrossValidation(Report, dict):
         yield self.summary.rename_axis("metric")
 
 
+@downloading()
 def cross_validate(
     estimator: Any,
     X: Any,
@@ -73,7 +76,8 @@ def cross_validate(
     estimator : estimator
     X : table or array of shape (n_rows, n_features)
     y : array-like of shape (n_rows,), optional
-        Read from ``X`` if the estimator has a formula.
+        Read from ``X`` if the estimator has a formula. A column of ``X`` that holds it is no
+        feature.
     cv, scoring, groups, sample_weight, random_state, return_train_score, n_jobs, progress
         As in `GridSearchCV`.
     return_predictions : bool, default=False
@@ -84,9 +88,13 @@ def cross_validate(
     -------
     CrossValidation
     """
-    sample = read_sample(X, y, sample_weight, groups, formulas=formulas_of(estimator))
+    X, formulas = as_read_by(estimator, X), formulas_of(estimator)
+    sample = read_sample(X, y, sample_weight, groups, formulas=formulas)
+    sample = SharedRows(sample, target_columns(X, y, formulas)).for_model(estimator)
     settings = RunOptions(return_train_score, held_out=return_predictions, n_jobs=n_jobs)
-    grid = Grid(estimator, [{}], sample, cv, scoring, random_state, settings)
+    grid = Grid(
+        estimator, [{}], sample, cv, scoring, random_state, settings, loss_matrix_of(estimator)
+    )
     if return_predictions and grid.task is None:
         raise ValueError("return_predictions needs a classifier or a regressor of one target.")
     with progress_bar(len(grid.folds), "Cross-validating", enabled=progress) as advance:
@@ -117,5 +125,5 @@ def _held_out_table(grid: Grid, scores: Scores) -> pd.DataFrame:
         table = table[grid.sample.weight[table["row"]] > 0]
     table = table.sort_values("row", kind="stable", ignore_index=True)
     for name in ("truth", "prediction") if grid.classes else ():
-        table[name] = pd.Index(grid.classes).take(table[name], allow_fill=False)
+        table[name] = pd.Index(grid.labels).infer_objects().take(table[name], allow_fill=False)
     return table

@@ -6,7 +6,9 @@ names its type: ``{"tuple": [1, 2]}``. Only the types here and in the registry c
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from datetime import date
 from typing import Any
 
 import jax
@@ -15,11 +17,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from jaxcart.data import check_formula
+from jaxcart.data.targets import cell_values, read_column
 from jaxcart.runtime.devices import portable
 from jaxcart.storage.registry import TYPES
+from jaxcart.training.folds import are_fold_ids, number_folds
 
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _FOREIGN_STATE = ("_metadata_request", "_skl")  # Set on an estimator by scikit-learn's tools.
+# The path to such an option, also behind a pipeline's prefix, in a grid or in its results.
+_FOLD_OPTION = re.compile(r"[._'](cv|xval)('\])?(\[\d+\])*$")
 
 
 class Encoder:
@@ -33,6 +39,8 @@ class Encoder:
         """``where`` is the path to the value, for messages."""
         if value is None or type(value) in (bool, int, float, str):
             return value
+        if _FOLD_OPTION.search(where):
+            value = _only_numbers(value)
         if type(value) is list:
             return [self.encode(item, f"{where}[{index}]") for index, item in enumerate(value)]
         if type(value) in _COLLECTIONS.values():
@@ -85,6 +93,17 @@ def _arguments(value: Any) -> dict[str, Any]:
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
     known = vars(value) | getattr(value, "cvargs", {})  # Where repeated splitters keep n_splits.
     return {name: known[name] for name in inspect.signature(type(value)).parameters}
+
+
+def _only_numbers(folds: Any) -> Any:
+    """Fold ids or row numbers without their index and their text, which may identify people."""
+    is_plain = isinstance(folds, list | tuple | np.ndarray)
+    if not are_fold_ids(folds) or (
+        is_plain and not all(isinstance(id_, str | date) for id_ in folds)
+    ):
+        return folds
+    values = cell_values(read_column(folds, "cv"))
+    return values if values.dtype.kind in "biuf" else number_folds(folds, "cv")
 
 
 def _check_options(options: dict[str, Any]) -> None:

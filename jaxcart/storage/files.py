@@ -1,18 +1,25 @@
-"""The file: safetensors, with the model's structure as JSON in its metadata."""
+"""The file: safetensors, with the model's structure as JSON in one of its tensors."""
 
+import contextlib
+import hashlib
 import json
 import os
+import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
+from jaxcart.runtime.modes import downloading
 from jaxcart.storage.codec import Decoder, Encoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
+@downloading()
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator or a search to one file, which `load` reads on any machine.
 
@@ -23,7 +30,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     model : estimator
         One of jaxcart's estimators or searches.
     path : str or path
-        Replaced if it exists.
+        Replaced if it exists, with its permissions kept.
 
     Raises
     ------
@@ -37,18 +44,41 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save(model, path) needs an estimator, but got {type(model).__name__}.")
     encoder = Encoder()
     structure = json.dumps(encoder.encode(model, "model"), separators=(",", ":"))
-    metadata = {"format": "jaxcart", "version": str(FORMAT_VERSION), "model": structure}
-    content = safetensors.numpy.save(encoder.tensors, metadata)
-    target = Path(path).resolve()
+    # Not in the metadata, which safetensors limits to 100 MB.
+    tensors = {**encoder.tensors, "model": np.frombuffer(structure.encode(), np.uint8)}
+    metadata = {"format": "jaxcart", "version": str(FORMAT_VERSION), "sha256": _checksum(tensors)}
+    _replace(Path(path), safetensors.numpy.save(tensors, metadata))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    target = path.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is a folder or a device. Give a file's name.")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, "draft")
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            owners = target.stat()
+            for user, group in (None, owners.st_gid), (owners.st_uid, None):
+                # Only root may give a file away, and Windows has no owners of this kind.
+                with contextlib.suppress(PermissionError, AttributeError):
+                    shutil.chown(draft, user, group)  # type: ignore[arg-type]
+            shutil.copymode(target, draft)
         draft.replace(target)
+
+
+def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        stored = tensor.astype(tensor.dtype.newbyteorder("<"), copy=False)
+        digest.update(f"{name} {stored.dtype.name} {list(stored.shape)}\n".encode())
+        digest.update(stored.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -65,7 +95,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is truncated, is not jaxcart's, or comes from a newer release.
+        If the file is truncated or damaged, is not jaxcart's, or comes from a newer release.
     """
     import safetensors
 
@@ -76,7 +106,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             try:
-                model = Decoder(file.get_tensor).decode(json.loads(metadata["model"]))
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                model = Decoder(tensors.__getitem__).decode(
+                    json.loads(_structure(metadata, tensors))
+                )
             except Exception as error:  # A damaged description can fail in any way.
                 raise ValueError(f"{path} does not hold a valid model: {error}") from error
     except safetensors.SafetensorError as error:
@@ -89,9 +122,17 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
+def _structure(metadata: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> str | bytes:
+    if metadata["version"] == "1":
+        return metadata["model"]
+    if metadata.get("sha256") != _checksum(tensors):
+        raise ValueError("it is damaged, since its checksum does not match. Copy or save it again.")
+    return tensors["model"].tobytes()
+
+
 def _check_format(metadata: dict[str, str], path: str | os.PathLike[str]) -> None:
     version = metadata.get("version", "")
-    if metadata.get("format") != "jaxcart" or not version.isdecimal():
+    if metadata.get("format") != "jaxcart" or not version.isdecimal() or not int(version):
         raise ValueError(f"{path} is a safetensors file, but was not written by jaxcart.save.")
     if int(version) > FORMAT_VERSION:
         raise ValueError(

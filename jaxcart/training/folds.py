@@ -1,17 +1,24 @@
 """From a user's ``cv`` or ``xval`` to folds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import check_random_state
 
 from jaxcart.core.folds import Folds, Pair, assign_groups, assign_rows, folds_from_pairs
+from jaxcart.data import count_rows
+from jaxcart.data.cells import Cells
+from jaxcart.data.identity import as_levels, in_order, meaning, warn_of_spellings
+from jaxcart.data.readers import is_arrow_column
+from jaxcart.data.targets import read_column
 from jaxcart.runtime.devices import backend_for
+from jaxcart.runtime.modes import own_modes
 
 _HOST_ROWS = 2**15  # Up to here NumPy is about as quick as a GPU, and compiles nothing.
 
@@ -50,7 +57,7 @@ def resolve_folds(
     name : str
         The option's name, for error messages.
     """
-    n_rows = len(y)
+    n_rows = count_rows(y)
     if groups is not None and len(groups) != n_rows:
         raise ValueError(f"groups has {len(groups)} values for {n_rows} rows. Give one per row.")
     if isinstance(cv, Integral):
@@ -63,17 +70,51 @@ def resolve_folds(
     if isinstance(cv, Folds):
         _check_length(cv.n_rows, n_rows, name)
         return cv
-    if isinstance(cv, np.ndarray | pd.Series | list) and len(cv) and np.isscalar(next(iter(cv))):
+    if are_fold_ids(cv):
         _check_length(len(cv), n_rows, name)
-        cv, groups = PredefinedSplit(cv), None
+        cv, groups = PredefinedSplit(number_folds(cv, name)), None
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
             f"{name} must be a number of folds, a scikit-learn splitter or a list of "
             f"(train, test) row numbers, not {cv!r}."
         )
     if hasattr(cv, "split"):
-        cv = cv.split(np.empty((n_rows, 0)) if X is None else X, np.asarray(y), groups)
+        y = y if issparse(y) or isinstance(y, list) else np.asarray(y)
+        cv = cv.split(np.empty((n_rows, 0)) if X is None else X, y, groups)
     return folds_from_pairs(_checked_pairs(cv, n_rows, name), n_rows)
+
+
+def are_fold_ids(cv: Any) -> bool:
+    """Whether ``cv`` has a value for each row, rather than a pair for each fold."""
+    if isinstance(cv, str | Folds) or not (isinstance(cv, Sized) and len(cv)):
+        return False
+    if is_arrow_column(cv) or str(getattr(cv, "dtype", "object")) != "object":
+        return len(getattr(cv, "shape", ())) < 2
+    return isinstance(cv, Iterable) and pd.api.types.is_scalar(next(iter(cv)))
+
+
+def number_folds(ids: Any, name: str) -> np.ndarray:
+    """Each row's fold from 0, in the order of the ids; -1 for the rows that always train."""
+    cells = _read_sets(ids, name, "fold")
+    meant = [meaning(level) for level in cells.levels]
+    are_numbers = all(isinstance(value, int | float) for value in meant)
+    keys: Any = (
+        list(zip(meant, map(str, cells.levels), strict=True)) if are_numbers else cells.levels
+    )
+    held_out = in_order(key for key, value in zip(keys, meant, strict=True) if value != -1)
+    numbers = {key: number for number, key in enumerate(held_out)}
+    return cells.recode((numbers.get(key, -1) for key in keys), -1, np.intp)
+
+
+def _read_sets(values: Any, name: str, noun: str) -> Cells:
+    cells = read_column(values, name).categories()
+    if (is_missing := cells.missing()).any():
+        raise ValueError(
+            f"{name} is missing at row {np.argmax(is_missing)}. Give every row a {noun}, or drop "
+            "it."
+        )
+    warn_of_spellings(cells.levels, name)
+    return cells
 
 
 def _split_rows(
@@ -83,7 +124,7 @@ def _split_rows(
     _check_count(n_folds, n_rows if present is None else int(present.sum()), "samples", name)
     inputs = strata, present, seed
     if n_rows > _HOST_ROWS and device is not None and backend_for(device).is_gpu:
-        with jax.enable_x64(True):
+        with own_modes():
             assignment = _assign_rows_on_device(*jax.device_put(inputs, device), n_folds)
     else:
         strata, present, seed = jax.device_get(inputs)
@@ -94,16 +135,16 @@ def _split_rows(
 def _split_groups(
     n_folds: int, groups: Any, strata: Any, present: Any, seed: np.ndarray, name: str
 ) -> Folds:
-    codes, _ = pd.factorize(np.asarray(groups, None if hasattr(groups, "dtype") else object))
-    if (codes < 0).any():
-        raise ValueError(
-            f"groups is missing at row {np.argmin(codes)}. Give every row a group, or drop it."
-        )
+    if isinstance(groups, list | pd.MultiIndex | pd.Series) and isinstance(
+        next(iter(groups)), tuple
+    ):
+        groups = list(map(repr, map(as_levels, groups)))  # Several keys for each row.
+    codes = _read_sets(groups, "groups", "group").values
     kept = slice(None) if present is None else np.asarray(present)
     kept_codes, kept_groups = pd.factorize(codes[kept])
     _check_count(n_folds, len(kept_groups), "groups", name)
     dealt = assign_groups(kept_codes, np.asarray(strata)[kept], seed, n_folds)
-    fold_of = np.zeros(codes.max() + 1, dealt.dtype)
+    fold_of = np.zeros(int(codes.max()) + 1, dealt.dtype)
     fold_of[kept_groups] = dealt
     return Folds(len(codes), n_folds, fold_of[codes])
 

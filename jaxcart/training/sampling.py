@@ -9,6 +9,8 @@ from sklearn.utils import check_random_state
 
 from jaxcart.core.trees.criteria.classification import balancing_weights
 from jaxcart.data import Dataset
+from jaxcart.data.identity import as_levels
+from jaxcart.data.labels import by_class
 
 
 def check_class_weight(class_weight: Any) -> None:
@@ -37,16 +39,15 @@ def class_multipliers(class_weight: Any, classes: np.ndarray, totals: Any) -> np
         return np.ones_like(totals)
     if isinstance(class_weight, str):
         return np.asarray(balancing_weights(totals))
-    labels = classes.tolist()
+    labels = list(as_levels(classes))
     if hasattr(class_weight, "items"):  # A dict, or a pandas Series by label.
-        by_label = dict(class_weight.items())
-        unknown = [label for label in by_label if label not in labels]
+        by_code, unknown = by_class(class_weight, labels, "class_weight")
         # A fold may lack a class, so a spare label is only suspect if some class goes without.
-        if unknown and any(label not in by_label for label in labels):
+        if unknown and len(by_code) < len(labels):
             raise ValueError(
                 f"class_weight has the label {unknown[0]!r}, but the classes are {labels}."
             )
-        class_weight = [by_label.get(label, 1.0) for label in labels]
+        class_weight = [by_code.get(code, 1.0) for code in range(len(labels))]
     if len(class_weight) != len(labels):
         raise ValueError(
             f"class_weight has {len(class_weight)} weights, but there are {len(labels)} classes: "

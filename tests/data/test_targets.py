@@ -114,10 +114,10 @@ def test_class_multipliers():
     classes, totals = np.array(["a", "b", "c"]), np.array([[1.0, 3, 8], [2, 0, 6]])
     balanced = class_multipliers("balanced", classes, totals) * totals
     np.testing.assert_allclose(balanced, [[4, 4, 4], [4, 0, 4]])
-    for given in {"b": 2}, [1, 2, 1], pd.Series({"b": 2, "c": 1, "a": 1, "spare": 5}):
+    for given in {"b": 2}, {"B ": 2}, [1, 2, 1], pd.Series({"b": 2, "c": 1, "a": 1, "spare": 5}):
         assert class_multipliers(given, classes, totals).tolist() == [[1, 2, 1]] * 2
-    with pytest.raises(ValueError, match="label 'B'"):
-        class_multipliers({"B": 2}, classes, totals)
+    with pytest.raises(ValueError, match="label 'd'"):
+        class_multipliers({"d": 2}, classes, totals)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -167,7 +167,7 @@ def test_whole_numbers_are_classes_only_if_they_look_it():
         ({}, "exactly one"),
         ({"prediction": [0, 1, 1], "proba": [0, 1, 1]}, "exactly one"),
         ({"prediction": [0, 1]}, "2 values, but y has 3"),
-        ({"prediction": ["0", "1", "1"]}, "mix types"),
+        ({"prediction": ["no", "yes", "yes"]}, "mix types"),
         ({"prediction": [0, None, 1]}, "first at row 1"),
         ({"prediction": [0.2, 0.7, 0.9]}, "pass them as proba"),
         ({"prediction": [0, 1, 1], "threshold": 0.2}, "give proba"),

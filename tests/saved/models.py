@@ -1,7 +1,7 @@
 """One saved model of each kind, which every later release must load.
 
-``python -m tests.saved.models`` writes the files and pickles that are missing, each with its
-results. It never replaces a file: for a new format, add an entry under a new name.
+``python -m tests.saved.models`` writes the files and pickles that the current format's folder
+lacks, each with its results. It never replaces a file.
 """
 
 import json
@@ -31,8 +31,10 @@ from jaxcart import (
     save,
 )
 from jaxcart.datasets import load_penguins
+from jaxcart.storage.files import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
+VERSIONS = range(1, FORMAT_VERSION + 1)
 
 MODELS = {
     "tree_classifier": CARTClassifier(formula="species ~ .", xval=5, priors=[0.3, 0.3, 0.4]),
@@ -112,6 +114,33 @@ def out_of_bag_results(forest, target):
     }
 
 
+def odd_values():
+    row = np.arange(60)
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(row % 7, "D")
+    return pd.DataFrame(
+        {
+            "x": row % 11,
+            "gene": np.array(["AA", "Aa", "aa"])[row % 3],
+            "flag": row % 4 == 0,
+            "day": day,
+            "end": day + pd.to_timedelta(row % 5, "h"),
+            "batch": pd.Categorical(day[row // 20]),
+            "quarter": pd.period_range("2020Q1", periods=8, freq="Q-MAR")[row % 8],
+            "y": row * row % 17,
+        }
+    )
+
+
+def fitted_on_odd_values():
+    """Releases have read and spelt each of these terms differently."""
+    terms = "I((x-3)^2) + I(gene == 'AA') + x:flag + I(end - day) + batch + C(quarter)"
+    return LinearRegression(formula=f"y ~ {terms}").fit(odd_values())
+
+
+def odd_value_results(model):
+    return predictions(model, odd_values().query("gene != 'AA'"))
+
+
 def comparison():
     models = {
         "tree": CARTClassifier(),
@@ -184,6 +213,7 @@ def out_of_bag(forest, target):
 FILES = {name: Case(partial(fitted, name), predictions) for name in MODELS} | {
     "tree_many_levels": on_many_levels(CARTClassifier(cp=0.005)),
     "forest_many_levels": on_many_levels(RandomForestClassifier(n_estimators=3, max_depth=4)),
+    "odd_values": Case(fitted_on_odd_values, odd_value_results),
     "forest_classifier_oob": out_of_bag(RandomForestClassifier, "species"),
     "forest_regressor_oob": out_of_bag(RandomForestRegressor, "body_mass"),
 }
@@ -195,12 +225,12 @@ PICKLES = FILES | {
 }
 
 
-def file_path(name):
-    return FOLDER / f"{name}.jaxcart"
+def file_path(name, version=FORMAT_VERSION):
+    return FOLDER / f"version_{version}" / f"{name}.jaxcart"
 
 
-def pickle_path(name):
-    return FOLDER / "pickles" / f"{name}.xz"
+def pickle_path(name, version=FORMAT_VERSION):
+    return FOLDER / f"version_{version}" / "pickles" / f"{name}.xz"
 
 
 def write_pickle(value, path):
@@ -214,6 +244,7 @@ def read_pickle(path):
 def write_missing(cases, path_of, write):
     for name, case in cases.items():
         if not (path := path_of(name)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
             value = case.make()
             results = json.dumps(case.results(value))
             write(value, path)

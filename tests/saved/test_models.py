@@ -11,6 +11,7 @@ from tests.saved.models import (
     FILES,
     MODELS,
     PICKLES,
+    VERSIONS,
     file_path,
     fitted,
     pickle_path,
@@ -55,24 +56,27 @@ def test_a_model_is_the_same_after_saving(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_files_from_earlier_releases_load(name):
-    model = load(file_path(name))
+@pytest.mark.parametrize("version", VERSIONS)
+def test_files_from_earlier_releases_load(name, version):
+    model = load(file_path(name, version))
     assert summary(model)
-    assert_as_recorded(FILES[name].results(model), file_path(name))
+    assert_as_recorded(FILES[name].results(model), file_path(name, version))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", PICKLES)
-def test_pickles_from_earlier_releases_load(name):
+@pytest.mark.parametrize("version", VERSIONS)
+def test_pickles_from_earlier_releases_load(name, version):
     # The core's results are JAX arrays, which are rounded to 32 bits if unpickled without this.
     with jax.enable_x64(name.startswith("core")):
-        value = read_pickle(pickle_path(name))
+        value = read_pickle(pickle_path(name, version))
     assert summary(value) if name in FILES else repr(value)
-    assert_as_recorded(PICKLES[name].results(value), pickle_path(name))
+    assert_as_recorded(PICKLES[name].results(value), pickle_path(name, version))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", FILES)
-def test_a_pickled_estimator_from_an_earlier_release_can_be_saved(name, tmp_path):
-    save(read_pickle(pickle_path(name)), tmp_path / name)
-    assert_as_recorded(FILES[name].results(load(tmp_path / name)), pickle_path(name))
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_pickled_estimator_from_an_earlier_release_can_be_saved(name, version, tmp_path):
+    save(read_pickle(pickle_path(name, version)), tmp_path / name)
+    assert_as_recorded(FILES[name].results(load(tmp_path / name)), pickle_path(name, version))

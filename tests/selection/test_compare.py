@@ -116,6 +116,6 @@ def test_bad_input_names_its_cause(numbers):
     with pytest.raises(ValueError, match="test must be a pair"):
         compare({"tree": TREE}, X, y, test=X)
     with pytest.raises(ValueError, match="mix types"):
-        compare({"tree": TREE}, X, y, test=(X, y.astype(str)))
+        compare({"tree": TREE}, X, y, test=(X, np.array(list("abc"))[y]))
     with pytest.raises(ValueError, match="model 'broken'"):
         compare({"tree": TREE, "broken": DecisionTreeClassifier(max_depth=-1)}, X, y, cv=2)

@@ -112,7 +112,7 @@ def test_plain_names_keep_their_sign_and_the_first_metric_decides(numbers):
     assert search.best_params_ == {"alpha": 1}
     assert search.best_score_ == pytest.approx(-results[f"mean_test_{scoring[1]}"].max())
     assert results["rank_test_rmse"].tolist() == [3, 1, 2]
-    assert search.score(X, y) == search.scorer_["rmse"](search.best_estimator_, X, y) > 0
+    assert search.score(X, y) == search.scorer_["rmse"](search.best_estimator_, X, y) < 0
 
     tidy = search.results_
     assert list(tidy) == ["alpha", "metric", "mean", "std_error", "n"]

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import stat
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import safetensors.numpy
 from sklearn import model_selection
 from sklearn.pipeline import make_pipeline
 
+from jaxcart import CARTRegressor, GridSearchCV
 from jaxcart.datasets import load_titanic
 from jaxcart.storage import load, save
 from jaxcart.storage.registry import TYPES
@@ -35,9 +37,10 @@ def carried(value, model, path):
 
 
 def rewrite(path, change):
-    with safetensors.safe_open(path, "numpy") as file:
-        metadata = change(file.metadata())
-    safetensors.numpy.save_file(safetensors.numpy.load(path.read_bytes()), path, metadata)
+    """Into format version 1, which has no checksum to stop it sooner."""
+    tensors = safetensors.numpy.load(path.read_bytes())
+    metadata = {"format": "jaxcart", "version": "1", "model": bytes(tensors.pop("model")).decode()}
+    safetensors.numpy.save_file(tensors, path, change(metadata))
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_truncated_and_foreign_files(model, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": "2"}, "newer format version 2.*Upgrade"),
+        ({"version": "3"}, "newer format version 3.*Upgrade"),
         ({"model": "{"}, "valid model"),
         ({"model": "[1]"}, "valid model"),
         ({"model": json.dumps({"tensor": "absent"})}, "valid model"),
@@ -163,3 +166,60 @@ def test_a_stored_formula_must_keep_to_the_list(stored, model, path):
         load(path)
     with pytest.raises(ValueError, match="cannot compute"):
         save(Centroids(formula="y ~ np.load(x)"), path)
+
+
+def test_any_changed_byte_is_refused(model, path):
+    save(model, path)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for bit in 1, 2 ** (place % 7 + 1):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            with pytest.raises(
+                ValueError, match=r"damaged|not written by|valid model|newer format"
+            ):
+                load(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Only there do files have modes.")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(mode, model, path):
+    path.touch()
+    path.chmod(mode)
+    (link := path.with_name("link")).symlink_to(path)
+    for name in path, link:
+        save(model, name)
+        assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert link.is_symlink()
+
+
+def test_level_names_of_any_size(path):
+    names = [letter * 55_000_000 for letter in "ab"]
+    save(CARTRegressor().fit(pd.DataFrame({"g": pd.Categorical(names)}), [0, 1]), path)
+    assert load(path).schema_.columns[0].levels == tuple(names)
+
+
+ADDRESSES = [f"user{row}@example.org" for row in range(60)]
+IDS = pd.Series(np.arange(60) % 3, ADDRESSES)
+
+
+@pytest.mark.parametrize(
+    "folds",
+    [
+        IDS,
+        IDS / 2,
+        IDS.astype("category"),
+        ADDRESSES[:3] * 20,
+        pd.Categorical(ADDRESSES[:3] * 20, ADDRESSES),
+        [(IDS.argsort()[:40], IDS.argsort()[40:])] * 2,
+    ],
+    ids=["numbers", "fractions", "categories", "text", "declared", "pairs"],
+)
+def test_a_file_holds_no_row_labels(folds, path):
+    table = pd.DataFrame({"x": np.arange(60.0), "y": np.arange(60) // 20}, ADDRESSES)
+    tree = CARTRegressor(formula="y ~ x", xval=folds)
+    search = GridSearchCV(tree, {"xval": [0, folds], "cp": [0.01, 1]}, cv=folds).fit(table)
+    save(search, path)
+    assert b"example.org" not in path.read_bytes()
+    again = load(path).fit(table)
+    np.testing.assert_equal(list(again.folds_), list(search.folds_))
+    assert again.best_score_ == search.best_score_

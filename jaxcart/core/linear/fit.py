@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxcart.core.arrays import AnyArray, pytree, require_x64
+from jaxcart.core.arrays import AnyArray, pytree, require_x64, without_callers_checks
 from jaxcart.core.linear.descent import solve
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
@@ -25,6 +25,7 @@ class LinearFit:
     separated: Bool[Array, ""]  # No finite optimum exists; probabilities are near their limits.
 
 
+@without_callers_checks()
 def fit_linear(
     X: Float[AnyArray, "rows features"],
     y: Shaped[AnyArray, " rows"],

@@ -1,14 +1,11 @@
 """The forest estimators."""
 
-import warnings
 import weakref
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score, r2_score
@@ -17,8 +14,11 @@ from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.predictions import Predictions
 from jaxcart.core.trees.growing.controls import SIZE_OPTIONS
 from jaxcart.data import Dataset
+from jaxcart.data.identity import held_out_rows
+from jaxcart.data.messages import warn
 from jaxcart.estimators.base import Classifier, Regressor, check_choice, check_number
 from jaxcart.estimators.forests.bags import Bags, make_bags
+from jaxcart.estimators.forests.fingerprints import checksum, fingerprint
 from jaxcart.estimators.forests.voting import (
     Forest,
     likeliest,
@@ -28,6 +28,7 @@ from jaxcart.estimators.forests.voting import (
 from jaxcart.estimators.trees.base import TreeModel
 from jaxcart.progress import progress_bar
 from jaxcart.runtime.devices import resolve_device, spans_processes
+from jaxcart.runtime.modes import own_modes
 from jaxcart.runtime.processes import refuse_across_processes
 from jaxcart.training.request import FoldResult, Options, Request
 from jaxcart.training.trees.forests import ForestPlan, grow_forest
@@ -69,6 +70,7 @@ class RandomForest(ForestOptions, TreeModel):
     forest_: Forest
     bags_: Bags
     fingerprint_: int
+    checksum_: int | None
 
     def _check_across_processes(self) -> None:
         super()._check_across_processes()
@@ -100,7 +102,8 @@ class RandomForest(ForestOptions, TreeModel):
             "forest_": forest,
             "bags_": bags,
             "feature_importances_": importances,
-            "fingerprint_": _fingerprint(data),
+            "fingerprint_": fingerprint(data),
+            "checksum_": checksum(data),
             **(_score_out_of_bag(forest, bags, data, table.run.device) if self.oob_score else {}),
         }
 
@@ -130,10 +133,10 @@ class RandomForest(ForestOptions, TreeModel):
         return refit
 
     def _mean_values(self, matrix: AnyArray) -> AnyArray:
-        with jax.enable_x64(True):
-            total = self.forest_.total(matrix, self._prediction_device(matrix))
-            return self.forest_.mean(total, len(self.forest_.trees))
+        total = self.forest_.total(matrix, self._prediction_device(matrix))
+        return self.forest_.mean(total, len(self.forest_.trees))
 
+    @own_modes()
     def oob_importances(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> pd.Series:
         """Permutation importance: how much shuffling a feature raises each tree's error on the
         rows that it left out, on average. The error is the share of wrong classes, or the MSE.
@@ -147,8 +150,11 @@ class RandomForest(ForestOptions, TreeModel):
         _require_rows_left_out(self.bags_)
         if spans_processes(self.device):
             refuse_across_processes("oob_importances", "Use feature_importances_.")
-        data = _training_data.get(self.forest_) if X is None else self._read(X, y, sample_weight)
-        if data is None or _fingerprint(data) != self.fingerprint_:
+        data = _training_data.get(self.forest_)
+        if X is not None:
+            with held_out_rows():  # Rows of weight 0 may have new levels.
+                data = replace(self._read(X, y, sample_weight), X=self._encode(X))
+        if data is None or not self._was_fitted_on(data):
             raise ValueError(
                 "oob_importances needs the very rows that the forest was fitted on, unchanged and "
                 "in their order, and a copied or loaded model keeps none. Pass them as to fit."
@@ -162,6 +168,10 @@ class RandomForest(ForestOptions, TreeModel):
                 advance(1)
         means = np.mean(losses, 0) if losses else np.nan
         return pd.Series(means, list(self.schema_.names), name="importance")
+
+    def _was_fitted_on(self, data: Dataset) -> bool:
+        known = vars(self).get("checksum_")  # Files of format version 1 have none.
+        return fingerprint(data) == self.fingerprint_ and known in (None, checksum(data))
 
 
 def _grow(
@@ -180,21 +190,13 @@ def _require_rows_left_out(bags: Bags) -> None:
         )
 
 
-def _fingerprint(data: Dataset) -> int:
-    rows = slice(None, None, -(-data.n_rows // 256))
-    parts = [data.n_rows, *(own[rows] for own in (data.X, data.y, data.weight) if own is not None)]
-    values = np.concatenate([np.asarray(part, np.float64).ravel() for part in parts])
-    return zlib.crc32(np.nan_to_num(values).tobytes())
-
-
 def _score_out_of_bag(forest: Forest, bags: Bags, data: Dataset, device: Any) -> dict[str, Any]:
     values = out_of_bag_values(forest, bags, data, device)
     rows = np.flatnonzero(~np.isnan(values[:, 0]))
     if len(rows) < bags.n_rows:
-        warnings.warn(
+        warn(
             f"{bags.n_rows - len(rows)} training rows were in every tree's sample, so oob_score_ "
             "leaves them out. Raise n_estimators.",
-            stacklevel=4,
         )
     truth, weight = np.asarray(data.y)[rows], None if data.weight is None else data.weight[rows]
     if data.classes is None:
@@ -269,12 +271,13 @@ class RandomForestClassifier(Classifier, RandomForest):
     class_weight: Any = None
     downsample: float | None = None
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The likeliest class."""
         matrix = self._encode(X)
-        with jax.enable_x64(True):
-            return self._labels(likeliest(self._mean_values(matrix)), matrix)
+        return self._labels(likeliest(self._mean_values(matrix)), matrix)
 
+    @own_modes()
     def predict_proba(self, X: Any) -> AnyArray:
         """The mean over the trees of the shares of ``classes_`` in each row's leaf."""
         matrix = self._encode(X)
@@ -295,8 +298,8 @@ class RandomForestRegressor(Regressor, RandomForest):
     criterion: str = "squared_error"
     min_samples_split: int = 6
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The mean over the trees of the mean in each row's leaf."""
         matrix = self._encode(X)
-        with jax.enable_x64(True):
-            return self._output(self._mean_values(matrix)[:, 0], matrix)
+        return self._output(self._mean_values(matrix)[:, 0], matrix)

@@ -1,6 +1,6 @@
 """Logistic and linear regression."""
 
 from jaxcart.estimators.linear.models import LinearRegression, LogisticRegression
-from jaxcart.training.linear.diagnostics import SeparationWarning, UnseenLevelWarning
+from jaxcart.training.linear.diagnostics import SeparationWarning
 
-__all__ = ["LinearRegression", "LogisticRegression", "SeparationWarning", "UnseenLevelWarning"]
+__all__ = ["LinearRegression", "LogisticRegression", "SeparationWarning"]

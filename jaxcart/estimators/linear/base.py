@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Tags
@@ -19,12 +18,13 @@ from jaxcart.estimators.linear.prediction import Recipe, predict_links, recipe_f
 from jaxcart.estimators.linear.search import PenaltySearch
 from jaxcart.estimators.linear.summary import INTERCEPT, Statistics, gather, summarise
 from jaxcart.runtime.devices import fitting_on, spans_processes
+from jaxcart.runtime.modes import own_modes
 from jaxcart.runtime.processes import refuse_across_processes
 from jaxcart.training.linear import programs
 from jaxcart.training.linear.diagnostics import (
     count_failures,
     warn_of_failures,
-    warn_of_unseen_levels,
+    warn_of_weightless_levels,
 )
 from jaxcart.training.linear.response import Response, classes_present
 from jaxcart.training.linear.solving import Models, SolverOptions, set_up
@@ -106,14 +106,14 @@ class LinearModel(LinearOptions):
         """
         if spans_processes(self.device):
             refuse_across_processes("path", "Call fit for each alpha.")
-        data = self._read_to_fit(X, y, sample_weight)
         with fitting_on(self.device):
+            data = self._read_to_fit(X, y, sample_weight)
             models = self._set_up(data)
             grid = self._grid(alphas, models)
-            solutions = dict(models.solutions([(alpha, float(self.l1_ratio)) for alpha in grid]))
+            solutions = dict(models.solutions([(alpha, float(self._l1_ratio)) for alpha in grid]))
             coefficients, explained = [], []
             for alpha in grid:
-                solution = solutions[alpha, self.l1_ratio]
+                solution = solutions[alpha, self._l1_ratio]
                 coefficients.append(_own_coefficients(models, solution, alpha))
                 found = programs.assess(models.problem, solution, None, covariances="none")
                 explained.append(1 - float(found.deviance) / (float(found.null_deviance) or np.nan))
@@ -130,6 +130,11 @@ class LinearModel(LinearOptions):
             classes=() if data.classes is None else tuple(data.classes.tolist()),
         )
 
+    @property
+    def _l1_ratio(self) -> float:
+        """The option as it was set; see `LogisticRegression.l1_ratio`."""
+        return vars(self)["l1_ratio"]
+
     def _target(self, data: Dataset) -> Response:
         raise NotImplementedError
 
@@ -137,7 +142,7 @@ class LinearModel(LinearOptions):
         return Balance()
 
     def _check_options(self) -> None:
-        _check_penalty(self.alpha, self.l1_ratio)
+        _check_penalty(self.alpha, self._l1_ratio)
         check_choice("standardize", self.standardize, [True, False])
         check_choice("fit_intercept", self.fit_intercept, [True, False])
         check_choice("missing", self.missing, ["error", "impute"])
@@ -166,20 +171,23 @@ class LinearModel(LinearOptions):
 
     def _fit(self, data: Dataset) -> dict[str, Any]:
         models = self._set_up(data)
-        ((setting, solution),) = models.solutions([(float(self.alpha), float(self.l1_ratio))])
+        ((setting, solution),) = models.solutions([(float(self.alpha), float(self._l1_ratio))])
         coefficients = _own_coefficients(models, solution, self.alpha)
         statistics = gather(models, solution, setting, coefficients)
 
         pairs = zip(statistics.terms, statistics.separating, strict=True)
         separating = [term for term, separates in pairs if separates and term != INTERCEPT]
         warn_of_failures(count_failures([solution]), self.max_iter, separating=separating)
-        regression = data.classes is None
+        regression, layout = data.classes is None, models.staged.layout
+        columns = np.flatnonzero(models.included)
+        order = layout.order_of_inputs(data.schema, columns)
+        slopes = coefficients[:, 1:][:, order]
         return {
-            "coef_": coefficients[0, 1:] if regression else coefficients[:, 1:],
+            "coef_": slopes[0] if regression else slopes,
             "intercept_": float(coefficients[0, 0]) if regression else coefficients[:, 0],
-            "coef_names_": np.array(statistics.terms[statistics.intercept :], object),
+            "coef_names_": np.array(statistics.terms[statistics.intercept :], object)[order],
             "n_iter_": statistics.n_iter,
-            "_recipe_": recipe_for(models.staged.layout, models.means, models.included),
+            "_recipe_": recipe_for(layout, models.means, columns[order]),
             "_statistics_": statistics,
         }
 
@@ -187,16 +195,16 @@ class LinearModel(LinearOptions):
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Mapping[str, Any]], Self]:
         settings = [
-            _check_penalty(given.get("alpha", self.alpha), given.get("l1_ratio", self.l1_ratio))
+            _check_penalty(given.get("alpha", self.alpha), given.get("l1_ratio", self._l1_ratio))
             for given in request.candidates
         ]
         search = PenaltySearch(data, request, settings, self._options(data), self._balance())
-        with jax.enable_x64(True):
+        with own_modes():
             search.run(self.device, report)
 
         def refit(chosen: Mapping[str, Any]) -> Any:
             model = clone(self).set_params(**chosen)
-            with jax.enable_x64(True):
+            with own_modes():
                 return model._adopt(data, model._fit(data))
 
         return refit
@@ -206,9 +214,9 @@ class LinearModel(LinearOptions):
             grid = np.ravel(alphas).tolist()
             if not grid:
                 raise ValueError("alphas is empty. Give at least one penalty, or how many to take.")
-            return [_check_penalty(alpha, self.l1_ratio)[0] for alpha in grid]
+            return [_check_penalty(alpha, self._l1_ratio)[0] for alpha in grid]
         check_number("alphas", alphas, 1, integer=True)
-        largest = models.emptying_alpha() / max(self.l1_ratio, 1e-3) or 1.0
+        largest = models.emptying_alpha() / max(self._l1_ratio, 1e-3) or 1.0
         span = 1e-4 if models.staged.data.n_rows > models.included.sum() else 1e-2
         return np.geomspace(largest, largest * span, int(alphas)).tolist()
 
@@ -217,11 +225,10 @@ class LinearModel(LinearOptions):
         matrix = self._encode(X, unseen=-1)
         coefficients = np.column_stack([np.ravel(self.intercept_), np.atleast_2d(self.coef_)])
         impute = self.missing == "impute" and self._recipe_.means is not None
-        with jax.enable_x64(True):
-            links, unseen = predict_links(
-                self._recipe_, coefficients, matrix, self.schema_, allow_missing=impute
-            )
-        warn_of_unseen_levels(self.schema_, unseen)
+        links, weightless = predict_links(
+            self._recipe_, coefficients, matrix, self.schema_, allow_missing=impute
+        )
+        warn_of_weightless_levels(self.schema_, weightless)
         return links, matrix
 
     def __sklearn_tags__(self) -> Tags:

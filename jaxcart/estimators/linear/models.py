@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 from sklearn.utils import Tags
 
 from jaxcart.core.arrays import AnyArray
 from jaxcart.data import Dataset
 from jaxcart.estimators.base import Classifier, Regressor, check_choice
 from jaxcart.estimators.linear.base import LinearModel
+from jaxcart.runtime.modes import own_modes
 from jaxcart.training.linear.response import Response
 from jaxcart.training.linear.weighting import Balance
 
@@ -68,29 +68,43 @@ class LogisticRegression(Classifier, LinearModel):
     downsample: float | None = None
     random_state: Any = 0
 
+    @property  # type: ignore[misc]
+    def l1_ratio(self) -> float:
+        """0 once fitted with no penalty, or scikit-learn's selectors would take it for a lasso."""
+        return 0.0 if self.__sklearn_is_fitted__() and not self.alpha else self._l1_ratio
+
+    @l1_ratio.setter
+    def l1_ratio(self, value: float) -> None:
+        self.__dict__["l1_ratio"] = value
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The options, as they were set."""
+        return super().get_params(deep) | {"l1_ratio": self._l1_ratio}
+
+    @own_modes()
     def decision_function(self, X: Any) -> AnyArray:
         """The linear predictor: of the second of two classes, else one column for each class."""
         links, matrix = self._links(X)
-        with jax.enable_x64(True):
-            return self._output(links[:, 0] if links.shape[1] == 1 else links, matrix)
+        return self._output(links[:, 0] if links.shape[1] == 1 else links, matrix)
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The most probable class of each row; the first of them in a tie."""
         links, matrix = self._links(X)
-        with jax.enable_x64(True):
-            return self._labels(self._fitted_target().decide(links), matrix)
+        return self._labels(self._fitted_target().decide(links), matrix)
 
+    @own_modes()
     def predict_proba(self, X: Any) -> AnyArray:
         """Each class's probability, in the order of ``classes_``."""
         return self._probabilities(*self._links(X), log=False)
 
+    @own_modes()
     def predict_log_proba(self, X: Any) -> AnyArray:
         """The logarithm of `predict_proba`, accurate also where that rounds to 0."""
         return self._probabilities(*self._links(X), log=True)
 
     def _probabilities(self, links: AnyArray, matrix: AnyArray, *, log: bool) -> AnyArray:
-        with jax.enable_x64(True):
-            return self._output(self._fitted_target().family.probabilities(links, log=log), matrix)
+        return self._output(self._fitted_target().family.probabilities(links, log=log), matrix)
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -158,11 +172,11 @@ class LinearRegression(Regressor, LinearModel):
     n_iter_ : int
     """
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The fitted value of each row."""
         links, matrix = self._links(X)
-        with jax.enable_x64(True):
-            return self._output(links[:, 0], matrix)
+        return self._output(links[:, 0], matrix)
 
     def _target(self, data: Dataset) -> Response:
         return Response("identity")

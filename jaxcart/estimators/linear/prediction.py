@@ -34,19 +34,19 @@ def recipe_for(layout: Terms, means: np.ndarray | None, columns: np.ndarray | sl
 def predict_links(
     recipe: Recipe, coefficients: np.ndarray, X: AnyArray, schema: Schema, *, allow_missing: bool
 ) -> tuple[AnyArray, np.ndarray]:
-    """``[rows, outputs]`` from ``[outputs, 1 + columns]``, and which features had unseen levels."""
+    """``[rows, outputs]`` from ``[outputs, 1 + columns]``, and the weightless levels' features."""
     if on_accelerator(X) and X.size > _HOST_CELLS:
         links, *flags = links_on_device(recipe, coefficients, X)
-        unseen, missing, finite = jax.device_get(flags)
+        weightless, missing, finite = jax.device_get(flags)
     else:
         X, step = np.asarray(X), max(_HOST_CELLS // coefficients.shape[1], 1)
         with np.errstate(invalid="ignore", over="ignore"):
             starts = range(0, max(len(X), 1), step)
             parts = [_links(recipe, coefficients, X[start : start + step]) for start in starts]
-        links, unseen, missing, finite = _join(parts)
+        links, weightless, missing, finite = _join(parts)
     if not finite or (missing and not allow_missing):
         refuse_unusable_values(X, schema, allow_missing=allow_missing)
-    return links, unseen
+    return links, weightless
 
 
 @jax.jit
@@ -58,21 +58,21 @@ def links_on_device(recipe: Recipe, coefficients: np.ndarray, X: jax.Array) -> t
 
 def _links(recipe: Recipe, coefficients: np.ndarray, X: AnyArray) -> tuple[AnyArray, ...]:
     xp = namespace(X)
-    unseen, missing = xp.zeros(X.shape[1], bool), xp.array(False)
+    weightless, missing = xp.zeros(X.shape[1], bool), xp.array(False)
     if recipe.means is not None:
         missing = xp.isnan(X).any()
     if recipe.means is not None and recipe.first_level is not None:
         factor = recipe.first_level >= 0
         part = recipe.first_level + xp.where(factor & (X > 0), X, 0).astype(int)
-        new = factor & ((X < 0) | ((X >= 0) & (recipe.means[part] == 0)))
-        X, unseen = xp.where(new, xp.nan, X), new.any(axis=0)
+        no_rows = factor & (X >= 0) & (recipe.means[part] == 0)
+        X, weightless = xp.where(no_rows | (factor & (X < 0)), xp.nan, X), no_rows.any(axis=0)
     product = np.matmul if xp is np else matmul
     links = product(expand(X, recipe.coding, recipe.means), coefficients[:, 1:].T)
-    return links + coefficients[:, 0], unseen, missing, xp.isfinite(links).all()
+    return links + coefficients[:, 0], weightless, missing, xp.isfinite(links).all()
 
 
 def _join(parts: list[tuple[AnyArray, ...]]) -> tuple[AnyArray, ...]:
     xp = namespace(parts[0][0])
     links, *flags = zip(*parts, strict=True)
-    unseen, missing, finite = map(xp.stack, flags)
-    return xp.concatenate(links), unseen.any(axis=0), missing.any(), finite.all()
+    weightless, missing, finite = map(xp.stack, flags)
+    return xp.concatenate(links), weightless.any(axis=0), missing.any(), finite.all()

@@ -13,10 +13,11 @@ import numpy as np
 
 from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.backend import Backend
-from jaxcart.core.predictions import Predictions
+from jaxcart.core.predictions import Predictions, as_margins
 from jaxcart.data import Dataset
 from jaxcart.estimators.linear.prediction import Recipe, predict_links, recipe_for
 from jaxcart.runtime.devices import backend_for, resolve_device
+from jaxcart.runtime.modes import own_modes
 from jaxcart.training.linear.diagnostics import count_failures, warn_of_failures
 from jaxcart.training.linear.response import classes_present
 from jaxcart.training.linear.solving import Setting, SolverOptions, is_wide, set_up
@@ -93,7 +94,7 @@ class PenaltySearch:
         """Folds that lack the same classes are solved together."""
         groups: dict[bytes, dict[int, np.ndarray]] = {}
         fits = []
-        with jax.enable_x64(True):
+        with own_modes():
             for fold in folds:
                 weight = self.balance.weights(self.data, self.request.folds.train(fold))
                 present = classes_present(self.data, weight, f"The training part of fold {fold}")
@@ -156,4 +157,5 @@ class PenaltySearch:
         wanted = self.request.proba and target.n_classes
         proba = target.family.probabilities(links) if wanted else None
         truth = y if isinstance(links, jax.Array) else np.asarray(y)
-        return Predictions(truth, weight[None], target.decide(links), proba)
+        margin = as_margins(links) if wanted else None
+        return Predictions(truth, weight[None], target.decide(links), proba, margin=margin)

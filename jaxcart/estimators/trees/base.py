@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from jaxcart.data import Dataset
 from jaxcart.estimators.base import Estimator, check_choice, check_number, check_seed
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class TreeModel(Estimator):
             elif name == "criterion":
                 check_choice(name, value, self._criteria)
 
+    def _adopt(self, data: Dataset, attributes: Mapping[str, Any]) -> Self:
+        importances = data.schema.by_input(attributes["feature_importances_"])
+        return super()._adopt(data, {**attributes, "feature_importances_": importances})
+
     def plot_importances(
         self, ax: "Axes | None" = None, *, max_features: int | None = 20
     ) -> "Axes":
@@ -50,5 +55,5 @@ class TreeModel(Estimator):
         from jaxcart.display import plots
 
         self._check_fitted()
-        names = self.schema_.names
+        names = self.schema_.inputs
         return plots.plot_importances(names, self.feature_importances_, ax, max_features)

@@ -1,7 +1,6 @@
 """Classification and regression trees."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -16,11 +15,13 @@ from jaxcart.core.trees.growing.controls import RULE_OPTIONS, SIZE_OPTIONS
 from jaxcart.core.trees.pruning import survives
 from jaxcart.core.trees.tree import Trees
 from jaxcart.data import Dataset
+from jaxcart.data.messages import warn
 from jaxcart.display.dot import to_dot
 from jaxcart.display.tree_text import TreeSummary, TreeView
 from jaxcart.estimators.base import Classifier, Regressor, check_number
 from jaxcart.estimators.trees.base import TreeModel
 from jaxcart.runtime.devices import resolve_device
+from jaxcart.runtime.modes import own_modes
 from jaxcart.runtime.processes import refuse_across_processes
 from jaxcart.training.folds import resolve_folds
 from jaxcart.training.request import FoldResult, Options, Request
@@ -92,11 +93,10 @@ class CART(CARTOptions, TreeModel):
     def _prepare(self, data: Dataset, options: Options, folds: Folds | None) -> Prepared:
         table = prepare(data, self.max_bins, self.device, longest_sample(folds))
         if self.use_surrogate < 2 and table.binned.layout.has_missing:
-            warnings.warn(
+            warn(
                 f"With use_surrogate={self.use_surrogate}, rows with missing values can stay at "
                 "inner nodes, where their errors leave rel_error and make splits look better than "
                 "they are. use_surrogate=2 sends every row to a leaf.",
-                stacklevel=4,
             )
         return sorted_for_folds(table, options, folds)
 
@@ -114,6 +114,7 @@ class CART(CARTOptions, TreeModel):
 
         return refit
 
+    @own_modes()
     def apply(self, X: Any) -> AnyArray:
         """The node at which each row ends, numbered level by level from the root, 0."""
         matrix = self._encode(X)
@@ -152,7 +153,10 @@ class CART(CARTOptions, TreeModel):
                 f"This tree is already pruned at cp={fitted_cp:g}, so it lacks the splits that "
                 f"cp={chosen:g} would keep. Fit with cp={chosen:g} or lower instead."
             )
-        attributes = prune_tree(self.tree_, self.complexity_, chosen, self.n_features_in_)
+        attributes = prune_tree(self.tree_, self.complexity_, chosen, len(self.schema_.columns))
+        attributes["feature_importances_"] = self.schema_.by_input(
+            attributes["feature_importances_"]
+        )
         attributes["cp_table_"] = attributes["cp_table_"].join(table.filter(["xerror", "xstd"]))
         pruned = self._with(cp=chosen if chosen >= 0 else None)
         pruned.__dict__.update(attributes)
@@ -300,11 +304,13 @@ class CARTClassifier(Classifier, CART):
     class_weight: Any = None
     downsample: float | None = None
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The class of least expected loss: under a ``loss_matrix``, not always the likeliest."""
         matrix = self._encode(X)
         return self._labels(self._nodes(matrix, self.tree_.nodes.label), matrix)
 
+    @own_modes()
     def predict_proba(self, X: Any) -> AnyArray:
         """The probabilities of ``classes_``, which follow the priors but not the losses."""
         matrix = self._encode(X)
@@ -323,6 +329,7 @@ class CARTRegressor(Regressor, CART):
 
     criterion: str = "squared_error"
 
+    @own_modes()
     def predict(self, X: Any) -> AnyArray:
         """The weighted mean of the training rows at each row's node."""
         matrix = self._encode(X)

@@ -1,6 +1,5 @@
 """What a linear model refuses, and what it warns of."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -10,16 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 from jaxcart.core.arrays import AnyArray
 from jaxcart.core.linear.descent import Solution
 from jaxcart.data import Schema
-from jaxcart.data.tables import preview
+from jaxcart.data.identity import warn_of_levels
+from jaxcart.data.messages import preview, warn
 from jaxcart.runtime.processes import of_each_share
 
 
 class SeparationWarning(ConvergenceWarning):
     """Some terms predict the class of some rows perfectly, so no finite estimate exists."""
-
-
-class UnseenLevelWarning(UserWarning):
-    """A factor has a level that no training row had."""
 
 
 def refuse_unusable_values(X: AnyArray, schema: Schema, *, allow_missing: bool) -> NoReturn:
@@ -50,14 +46,13 @@ def refuse_unusable_values(X: AnyArray, schema: Schema, *, allow_missing: bool) 
     )
 
 
-def warn_of_unseen_levels(schema: Schema, unseen: np.ndarray) -> None:
-    if unseen.any():
-        names = [schema.names[position] for position in np.flatnonzero(unseen)]
-        warnings.warn(
-            f"Some rows have unseen levels, which no training row had, in {preview(names)}. They "
-            "get the factor's mean effect in the training rows.",
-            UnseenLevelWarning,
-            stacklevel=4,
+def warn_of_weightless_levels(schema: Schema, weightless: np.ndarray) -> None:
+    """Such as those whose rows were all downsampled away."""
+    if weightless.any():
+        names = [schema.names[position] for position in np.flatnonzero(weightless)]
+        warn_of_levels(
+            f"Some rows have unseen levels, which no row that the fit used had, in "
+            f"{preview(names)}. They get the factor's mean effect in the training rows."
         )
 
 
@@ -76,18 +71,16 @@ def warn_of_failures(
     )
     if failures[0]:
         terms = preview(separating) if separating else "some terms"
-        warnings.warn(
+        warn(
             f"Separation{separated}: the class of some or all rows follows perfectly from {terms}, "
-            "so no finite estimate exists. The probabilities can be used, but the size of those "
-            "coefficients means nothing. Add a penalty (alpha=0.001, l1_ratio=0), or merge rare "
-            "levels.",
+            "so no finite estimate exists. The size of those coefficients means nothing, and the "
+            "probabilities are overconfident on new rows. Add a penalty (alpha=0.001, l1_ratio=0), "
+            "or merge rare levels.",
             SeparationWarning,
-            stacklevel=4,
         )
     if failures[1]:
-        warnings.warn(
+        warn(
             f"The solver did not converge{unconverged} within max_iter={max_iter} iterations. "
             "Raise max_iter or tol, or add a penalty (alpha).",
             ConvergenceWarning,
-            stacklevel=4,
         )

@@ -52,14 +52,24 @@ class Terms:
     def names(self, schema: Schema, columns: np.ndarray) -> list[str]:
         """R's names, such as ``sexmale`` and ``sexmale:age``."""
 
-        def name(part: int) -> str:
+        def name(part: int, contrasted: bool) -> str:
             column, level = schema.columns[self.feature[part]], self.level[part]
-            return column.name if level == NUMERIC else f"{column.name}{column.levels[level]}"
+            is_own_value = level == NUMERIC or (column.kind == "boolean" and contrasted)
+            return column.name if is_own_value else f"{column.name}{column.levels[level]}"
 
+        parts = np.stack([self.products, self.contrasted])[:, :, columns].T
         return [
-            ":".join(name(part) for part in parts if self.level[part] != ONE)
-            for parts in self.products[:, columns].T
+            ":".join(name(part, flag) for part, flag in own if self.level[part] != ONE)
+            for own in parts
         ]
+
+    def order_of_inputs(self, schema: Schema, columns: np.ndarray) -> np.ndarray | slice:
+        """The table's order, if scikit-learn's tools would pair these columns with the table's."""
+        if len(self.products) > 1 or len(columns) != len(schema.given or ()):
+            return slice(None)
+        inputs = schema.inputs_of_features()
+        firsts = [inputs[feature][0] for feature in self.feature[self.products[0, columns]]]
+        return np.argsort(firsts, kind="stable") if firsts else slice(None)
 
 
 def lay_out(schema: Schema, intercept: bool) -> Terms:
@@ -105,8 +115,25 @@ def _contrasts(schema: Schema, intercept: bool) -> list[list[bool]]:
             )
             if schema.columns[position].categorical and not intercept:
                 contrast, intercept = False, True
+            if contrast and rest and schema.columns[position].kind == "ordered":
+                _require_margin(schema, index, position)
             flags[-1].append(contrast)
     return flags
+
+
+def _require_margin(schema: Schema, index: int, ordered: int) -> None:
+    """R gives an ordered factor other contrasts, which fit the same only beside their margin."""
+    rest = set(schema.terms[index]) - {ordered}
+    extras = (set(earlier) - rest for earlier in schema.terms[:index] if rest.issubset(earlier))
+    if not any(all(schema.columns[other].categorical for other in extra) for extra in extras):
+        margin, name = (
+            ":".join(schema.names[other] for other in sorted(rest)),
+            schema.names[ordered],
+        )
+        raise ValueError(
+            f"The formula crosses the ordered factor {name!r} with {margin!r}, but lacks that term "
+            f"itself, so the fit would depend on the contrasts. Add {margin!r}, or write C({name})."
+        )
 
 
 def _refuse_too_many_dummies(schema: Schema) -> None:

@@ -15,6 +15,7 @@ from jaxcart.core.trees.links import Links, links_of, routes_of
 from jaxcart.core.trees.routing import route
 from jaxcart.core.trees.tree import Trees
 from jaxcart.runtime.devices import on_accelerator
+from jaxcart.runtime.modes import own_modes
 from jaxcart.runtime.runner import Runner
 from jaxcart.runtime.threads import in_parallel
 from jaxcart.runtime.transfers import gather
@@ -32,7 +33,7 @@ def _device_copy(model: Any, device: Any, make: Callable[[], Copy]) -> Copy:
     """What `make` returns, kept for as long as the model lives, and never pickled with it."""
     copies = _copies.setdefault(model, {})
     if device not in copies:
-        with jax.enable_x64(True):
+        with own_modes():
             copies[device] = make()
     return copies[device]
 
@@ -43,7 +44,7 @@ def _over_rows(
     """``compute(run, rows, how many are real)`` on all rows: at once if they are on an
     accelerator, else in a few fixed sizes."""
     run = replace(Runner.on(device), effort="tiny" if len(X) * n_trees <= 1024 else "large")
-    with jax.enable_x64(True), jax.set_mesh(None):
+    with own_modes(), jax.set_mesh(None):
         if on_accelerator(X) and not run.backend.is_host and len(X) * n_trees <= 2**27:
             return compute(run, jax.device_put(X, device), None)
         rows = np.asarray(X)

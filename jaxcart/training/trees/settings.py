@@ -7,8 +7,11 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxcart.core.trees.growing.controls import as_limit, least_sizes
+from jaxcart.data.identity import as_levels
+from jaxcart.data.labels import by_class
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,10 @@ def wants_xval(xval: Any) -> bool:
 def read_priors(priors: Any, classes: np.ndarray) -> np.ndarray | None:
     if priors is None:
         return None
-    labels = classes.tolist()
+    labels = list(as_levels(classes))
     if hasattr(priors, "items"):
-        priors = [dict(priors.items()).get(label, np.nan) for label in labels]
+        by_code, _ = by_class(priors, labels, "priors")
+        priors = [by_code.get(code, np.nan) for code in range(len(labels))]
     values = _numbers(priors)
     if values.shape != (len(labels),) or not (values > 0).all() or abs(values.sum() - 1) > 1e-6:
         raise ValueError(
@@ -69,12 +73,12 @@ def read_priors(priors: Any, classes: np.ndarray) -> np.ndarray | None:
     return values
 
 
-def read_loss_matrix(loss: Any, classes: np.ndarray) -> np.ndarray | None:
+def read_loss_matrix(loss: Any, classes: Any) -> np.ndarray | None:
     if loss is None:
         return None
-    labels, values = classes.tolist(), _numbers(loss)
-    if hasattr(loss, "columns") and set(loss.columns) == set(loss.index) == set(labels):
-        values = _numbers(loss.loc[labels, labels])
+    labels, values = list(as_levels(classes)), _numbers(loss)
+    if isinstance(loss, pd.DataFrame) and values.shape == (len(labels),) * 2:
+        values = values[np.ix_(*(_class_order(axis, labels) for axis in loss.axes))]
     if values.shape != (len(labels),) * 2:
         problem = f"have a row and a column for each of the classes {labels}, in that order"
     elif not (np.isfinite(values) & (values >= 0)).all() or values.diagonal().any():
@@ -84,6 +88,19 @@ def read_loss_matrix(loss: Any, classes: np.ndarray) -> np.ndarray | None:
     else:
         return values
     raise ValueError(f"loss_matrix must {problem}, but got {loss!r}.")
+
+
+def _class_order(axis: pd.Index, classes: list[Any]) -> list[int]:
+    """Where each class is along an axis of a loss matrix. Default numbers name nothing."""
+    if isinstance(axis, pd.RangeIndex) and axis.equals(pd.RangeIndex(len(axis))):
+        return list(axis)
+    places, _ = by_class(dict(zip(axis, range(len(axis)), strict=True)), classes, "loss_matrix")
+    if len(places) < len(classes):
+        raise ValueError(
+            f"loss_matrix has the labels {axis.tolist()}, but the classes are {classes}. Name its "
+            "rows and columns after them, or pass an array in that order."
+        )
+    return [places[code] for code in range(len(classes))]
 
 
 def _numbers(values: Any) -> np.ndarray:

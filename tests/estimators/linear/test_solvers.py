@@ -1,5 +1,7 @@
 """Optimality on every route to a fit, and the core under the caller's transforms."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -199,7 +201,13 @@ def test_the_accelerator_routes_agree_with_the_host(x64):
     table, y = messy_table()
     model = LinearRegression(missing="impute").fit(table, y)
     X = model.schema_.encode(table).astype(float)
-    X[:2, 2] = -1, 2  # Unseen levels.
+    X[0, 2] = -1  # An unseen level.
+    means = np.where(
+        np.arange(len(model._recipe_.means)) == model._recipe_.first_level[2],
+        0,
+        model._recipe_.means,
+    )
+    model._recipe_ = replace(model._recipe_, means=means)  # And one that had no weight.
     coefficients = np.append(model.intercept_, model.coef_)[None]
     links, unseen, *_ = prediction.links_on_device(model._recipe_, coefficients, jnp.asarray(X))
     on_host = prediction.predict_links(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxcart.estimators.linear import LinearRegression, LogisticRegression, UnseenLevelWarning
+from jaxcart import LinearRegression, LogisticRegression, UnseenLevelWarning
 from tests.estimators.linear.helpers import messy_table, simulate
 
 # The columns of R's model.matrix for each formula.

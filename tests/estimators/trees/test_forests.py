@@ -2,6 +2,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import ensemble, model_selection
 from sklearn.base import clone
@@ -190,3 +191,14 @@ def test_a_forest_is_compared_like_any_model(penguins):
 def test_bad_options_are_named(penguins, options, message):
     with pytest.raises(ValueError, match=message):
         RandomForestClassifier(**options).fit(*penguins)
+
+
+@pytest.mark.parametrize("change", [np.nan_to_num, lambda X, copy: X.__setitem__((1, 1), 9)])
+def test_out_of_bag_importances_refuse_rows_that_have_changed(change):
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    y, X[::5, 0] = X[:, 0] > 0, np.nan
+    forest = RandomForestClassifier(n_estimators=3).fit(X, y)
+    pd.testing.assert_series_equal(forest.oob_importances(), forest.oob_importances(X.copy(), y))
+    change(X, copy=False)
+    with pytest.raises(ValueError, match="very rows"):
+        forest.oob_importances()
