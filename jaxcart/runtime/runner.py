@@ -49,7 +49,8 @@ class Runner:
         return Runner(device, backend_for(device, in_mesh=mesh is not None), mesh)
 
     @property
-    def _target(self) -> str:
+    def target(self) -> str:
+        """Names the compiler's options."""
         return self.effort if self.device.platform == "cpu" else self.device.platform
 
     def anywhere(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
@@ -62,13 +63,13 @@ class Runner:
         """If the backend is scalar, as one kernel."""
         if not self.backend.is_scalar:
             return self(function, *arguments, **static)
-        program = _jit(native.as_one_kernel(function), tuple(static), f"native {self._target}")
+        program = jit_for(native.as_one_kernel(function), tuple(static), f"native {self.target}")
         return program(*arguments, **static)[0]
 
     def __call__(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
-        target = self._target
+        target = self.target
         if self.mesh is None or not any(map(self._spec, jax.tree.leaves(arguments))):
-            return _jit(function, tuple(static), target)(*arguments, **static)
+            return jit_for(function, tuple(static), target)(*arguments, **static)
         leaves, structure = jax.tree.flatten(arguments)
         specs = tuple(map(self._spec, leaves))
         program = _jit_shards(function, tuple(static.items()), target, self.mesh, structure, specs)
@@ -82,7 +83,7 @@ class Runner:
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], static: tuple[str, ...], target: str) -> Any:
+def jit_for(function: Callable[..., Any], static: tuple[str, ...], target: str) -> Any:
     return bounded_jit(function, static_argnames=static, compiler_options=_OPTIONS.get(target))
 
 

@@ -39,6 +39,7 @@ class Design:
     # With a mesh of one axis, device i has an equal block of X, whose first shard_rows[i] are real.
     mesh: Mesh | None = static(default=None)
     shard_rows: Int[AnyArray, " devices"] | None = None
+    target: str = static(default="large")  # For whoever compiles: the options that suit its size.
 
 
 @pytree

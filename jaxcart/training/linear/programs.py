@@ -16,7 +16,17 @@ from jaxcart.core.linear.descent import Solution, Trial
 from jaxcart.core.linear.design import Design
 from jaxcart.core.linear.families import Family
 from jaxcart.core.linear.problem import Problem, Units
-from jaxcart.runtime.compiling import bounded_jit
+from jaxcart.runtime.runner import jit_for
+
+
+def _program(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """Compiled as suits the rows of its first argument, a design or a problem."""
+
+    def run(first: Any, *others: Any, **named: Any) -> Any:
+        target = getattr(first, "design", first).target
+        return jit_for(function, static, target)(first, *others, **named)
+
+    return run
 
 
 def _axes(rows: Design) -> tuple[Design, Units]:
@@ -39,17 +49,16 @@ def _for_each_model(function: Callable[..., Any], *static: str) -> Callable[...,
             call = jax.vmap(call, in_axes=(replace(problem, **axes), *[0] * len(own)))
         return call(problem, *own)
 
-    return bounded_jit(run, static_argnames=static)
+    return _program(run, *static)
 
 
-@bounded_jit
+@_program
 def part_means(rows: Design, weight: jax.Array) -> jax.Array:
     means = functools.partial(design.part_means, rows)
     return means(weight) if weight.ndim == 1 else jax.vmap(means)(weight)
 
 
-@functools.partial(bounded_jit, static_argnames=("family",))
-def measure(
+def _measure(
     rows: Design, y: jax.Array, weight: jax.Array, included: Any, *, family: Family, **options: Any
 ) -> Units:
     def one(rows: Design, weight: jax.Array, included: jax.Array) -> Units:
@@ -61,17 +70,19 @@ def measure(
     return jax.vmap(one, in_axes=(row_axes, 0, 0), out_axes=unit_axes)(rows, weight, included)
 
 
+measure = _program(_measure, "family")
 start = _for_each_model(newton.start)
 solve = _for_each_model(descent.solve, "method")
 loss_and_gradient = _for_each_model(objective.loss_and_gradient)
 assess = _for_each_model(inference.assess, "covariances")
 first_pass = _for_each_model(inference.first_pass, "covariances")
-typical_row = bounded_jit(design.typical_row)
-moments_about = bounded_jit(objective.moments_about, static_argnames=("family",))
+typical_row = _program(design.typical_row)
+moments_about = _program(objective.moments_about, "family")
 
 
 # The steps of `solve`, for a loop on the host.
-_step = functools.partial(bounded_jit, static_argnames=("method",))
+def _step(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _program(function, "method")
 
 
 @_step

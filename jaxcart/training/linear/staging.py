@@ -94,6 +94,8 @@ def stage(data: Dataset, layout: Terms, device: Any, *, n_models: int = 1) -> St
     else:
         rows, coding = jax.device_put((np.int64(n_rows), coding), device)
         design = Design(upload(data.X, device), rows, coding, tile=tile)
+    if small:
+        design = replace(design, target=replace(run, effort="small").target)
     return Staged(data, layout, design, run, small, shards)
 
 
