@@ -9,7 +9,8 @@ from jaxcart.core.arrays import AnyArray
 from jaxcart.data.columns import Column
 from jaxcart.data.encoding import encode_training
 from jaxcart.data.formulas.expressions import parse_expression
-from jaxcart.data.formulas.response import formula_response, response_columns
+from jaxcart.data.formulas.response import formula_response, response_columns, response_expression
+from jaxcart.data.formulas.sources import read_sources
 from jaxcart.data.formulas.terms import Formula, ModelTerms
 from jaxcart.data.identity import Level
 from jaxcart.data.inference import infer_column
@@ -111,7 +112,7 @@ def read_training(
         schema = Schema(columns, design.terms, named=named)
     else:
         columns = tuple(map(_boolean_as_factor, columns)) if interactions else columns
-        sources = _read_sources(table, design, live)
+        sources = read_sources([*design.derived, *response_expression(formula)], table, live)
         schema = Schema(
             columns, design.terms, design.intercept, True, design.derived, sources, given
         )
@@ -214,12 +215,3 @@ def _read_features(
 def _boolean_as_factor(column: Column) -> Column:
     """As in R, where both levels have a coefficient in ``y ~ flag - 1``."""
     return replace(column, levels=(False, True)) if column.kind == "boolean" else column
-
-
-def _read_sources(table: Table, design: ModelTerms, live: np.ndarray | None) -> tuple[Column, ...]:
-    """The columns inside expressions."""
-    expressions = [
-        one for one in map(parse_expression, design.derived) if not one.only_makes_a_factor
-    ]
-    names = dict.fromkeys(name for expression in expressions for name in expression.variables)
-    return tuple(infer_column(name, table.cells(name), live, as_factor=True) for name in names)

@@ -144,6 +144,14 @@ def _agree(first: Any, second: Any) -> bool:
     return math.isclose(first, second, rel_tol=1e-14) or _bucket(first) in (first, second)
 
 
+def _twins(number: Any) -> tuple[float, ...]:
+    """A float16 is read as its few printed digits, or it was widened to many more."""
+    if not (isinstance(number, float) and abs(number) < 1024):
+        return ()
+    widened, printed = readings = float(np.float16(number)), as_level(np.float16(number))
+    return (widened, float(printed)) if number in readings and len(repr(widened)) > 9 else ()
+
+
 class LevelIndex:
     """Finds values among some levels: by equality, else by meaning."""
 
@@ -180,6 +188,8 @@ class LevelIndex:
         codes = self.alike(level)
         if len(codes) == 1:
             return codes[0]
+        if not codes and (twins := self.exact.keys() & _twins(meaning(level))):
+            return self.exact[twins.pop()]
         if _expecting_new_levels.get():
             return -1
         if codes:
@@ -204,9 +214,8 @@ def _are_plainly_distinct(levels: Sequence[Any]) -> bool:
     joined = _fold("\0".join(levels)).replace(" \0", "\0").replace("\0 ", "\0")
     texts = set(joined.split("\0"))
     others = _NOT_A_WORD.findall(f"\0{joined}") + list(texts.intersection(_WORDS))
-    return len(texts) == len(levels) and len({_bucket(_parse(text)) for text in others}) == len(
-        others
-    )
+    buckets = {_bucket(_parse(text)) for text in others}
+    return len(texts) == len(levels) and len(buckets) == len(others)
 
 
 def warn_of_spellings(levels: Sequence[Level], what: str) -> None:

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray
-from jaxcart.data.cells import Cells
 from jaxcart.data.columns import Column
-from jaxcart.data.encoding import as_floats, conform, encode_column, replace_columns, stack
+from jaxcart.data.encoding import as_floats, encode_column, replace_columns, stack
 from jaxcart.data.formulas.expressions import parse_expression
+from jaxcart.data.formulas.sources import compute_new
 from jaxcart.data.messages import preview, warn
 from jaxcart.data.tables import Table, are_numbered, open_frame, open_table
 from jaxcart.runtime.modes import own_modes
@@ -35,7 +35,7 @@ class Schema:
     derived : tuple of str, or None
         The names that are a formula's expressions, such as ``np.log(x)``. None without a formula.
     sources : tuple of Column
-        The table's columns inside those expressions. Files of format version 1 have none.
+        The table's columns inside those expressions and the response. Format version 1 has none.
     given : tuple of str, or None
         The table's columns, if a formula's response came apart from it, as scikit-learn passes it.
     """
@@ -92,11 +92,6 @@ class Schema:
         """
         table = open_table(X) if self.derived is None else open_frame(X, "A formula")
         names = self._names_in(table, owner)
-        sources = {column.name: column for column in self.sources}
-
-        def read(name: str) -> Cells:
-            cells = table.cells(name)
-            return conform(sources[name], cells) if name in sources else cells
 
         def encode(position: int) -> np.ndarray:
             if (name := names[position]) not in (self.derived or ()):
@@ -104,7 +99,7 @@ class Schema:
             elif (expression := parse_expression(name)).only_makes_a_factor:
                 cells = table.cells(*expression.variables)
             else:
-                cells = expression.compute(read, literal=not sources)
+                cells = compute_new(expression, table, self.sources, literal=not self.sources)
             return encode_column(self.columns[position], cells, unseen)
 
         kinds = enumerate(column.kind for column in self.columns)
@@ -122,7 +117,7 @@ class Schema:
                     "such column, with missing values if it is unknown."
                 )
             return names
-        theirs = table.variables
+        theirs = table.variables if len(table.variables) == len(names) else table.names
         if len(theirs) != len(names):
             raise ValueError(
                 f"X has {len(theirs)} features, but {owner} is expecting {len(names)} features as "
@@ -143,8 +138,10 @@ class Schema:
         ours, theirs = are_numbered(self.names), are_numbered(table.variables)
         if not (ours or theirs):
             return self.named
-        if (ours and theirs) or not all(name in table for name in self.names):
+        if ours and theirs:
             return False
+        if not all(name in table for name in self.names):
+            return all(map(str.isdigit, self.names + table.variables))
         if theirs and len(table.variables) == len(self.names):
             raise ValueError(
                 f"{owner} was fitted on the columns {preview(self.names)}, and X has default "

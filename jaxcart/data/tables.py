@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from jaxcart.data.messages import preview
 from jaxcart.data.readers import as_array, is_arrow_column, read_cells
 from jaxcart.runtime.modes import own_modes
 
-_WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|")
+_NO_HEADING = re.compile(r"(Unnamed: [\d.]+)?")  # As pandas and polars read that from a file.
 _SAMPLED_LABELS = 1000
 
 
@@ -48,22 +49,20 @@ class Table:
         """The names, less those of a pandas index that became columns in Arrow or a CSV file."""
         if not self.named:
             return self.names
-        index = [
-            name for name in filter(_WRITTEN_INDEX.fullmatch, self.names) if self._is_key(name)
-        ]
+        index = list(takewhile(_NO_HEADING.fullmatch, self.names))
+        index = index if index and self._are_labels(index) else []
+        index += [name for name in self.names if name.startswith("__index_level_")]
         if _is_arrow_table(self.native):
             index += (self.native.schema.pandas_metadata or {}).get("index_columns", [])
-        return tuple(name for name in self.names if name not in index)
+        return tuple(name for name in self.names if name not in index) if index else self.names
 
-    def _is_key(self, name: str) -> bool:
-        """Whether a column without a heading labels its rows, rather than measures them."""
-        if name.startswith("__index"):
-            return True
-        column = self.column(self.position(name))
-        rows = np.arange(min(self.n_rows, _SAMPLED_LABELS))
-        cells = read_cells(take_rows(column, rows), f"Column {name!r}")
-        is_measure = cells.values.dtype.kind == "f"
-        return not is_measure and len(cells.categories().levels) == len(rows)
+    def _are_labels(self, names: list[str]) -> bool:
+        """Whether columns tell most rows apart, and are no measurements."""
+        head = open_table(take_rows(self.native, np.arange(min(self.n_rows, _SAMPLED_LABELS))))
+        columns = [head.cells(name) for name in names]
+        keys = set(zip(*(cells.categories().values.tolist() for cells in columns), strict=True))
+        are_measures = any(cells.values.dtype.kind == "f" for cells in columns)
+        return not are_measures and 2 * len(keys) >= head.n_rows
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -101,6 +100,11 @@ def _is_arrow_table(X: Any) -> bool:
 
 def is_frame(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) or libraries.is_polars_dataframe(X) or _is_arrow_table(X)
+
+
+def is_table(X: Any) -> bool:
+    """Whether it has columns by name."""
+    return is_frame(X) or _is_records(X)
 
 
 def _is_records(X: Any) -> bool:
@@ -146,6 +150,11 @@ def open_table(X: Any) -> Table:
     return Table(array, tuple(f"x{position}" for position in range(array.shape[1])), named=False)
 
 
+def open_columns(X: Any) -> Table:
+    """Of a list of dicts only the first one's keys: others may be as many as there are words."""
+    return open_table(pd.DataFrame(X, columns=list(X[0])) if isinstance(X, list) else X)
+
+
 def count_rows(X: Any) -> int:
     """The number of rows in any supported table, or in one column."""
     if isinstance(X, Mapping):
@@ -183,6 +192,8 @@ def open_frame(table: Any, purpose: str) -> Table:
 
 def drop_columns(table: Any, names: Collection[str]) -> Any:
     """A table without those of the named columns that it has."""
+    if isinstance(table, list) and _is_records(table):
+        return [{key: row[key] for key in row if str(key) not in names} for row in table]
     opened = open_frame(table, "Leaving out a column by name")
     kept = [position for position, name in enumerate(opened.names) if name not in names]
     if isinstance(opened.native, pd.DataFrame):

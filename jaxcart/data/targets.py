@@ -95,7 +95,7 @@ def _refuse_missing(cells: Cells, what: str, live: np.ndarray | None) -> None:
 
 
 def same_cells(first: Cells, second: Cells) -> bool:
-    """Whether two columns hold the same values, whatever their types."""
+    """Whether two columns hold the same values, whatever their types and widths."""
     if len(first.values) != len(second.values):
         return False
     if first.coded or second.coded:
@@ -103,7 +103,10 @@ def same_cells(first: Cells, second: Cells) -> bool:
         exact = LevelIndex(first.levels).exact
         codes = [exact.get(level, -2) for level in second.levels]
         return np.array_equal(first.values, second.recode(codes, -1, np.intp))
-    return np.array_equal(first.numbers(), second.numbers(), equal_nan=True)
+    numbers = first.numbers(), second.numbers()
+    if np.float32 in (first.values.dtype, second.values.dtype):
+        numbers = numbers[0].astype(np.float32), numbers[1].astype(np.float32)
+    return np.array_equal(*numbers, equal_nan=True)
 
 
 def read_numbers(

@@ -212,7 +212,7 @@ class Estimator(BaseEstimator):
         """The truth, predictions and weights of the rows that have weight."""
         prediction = np.asarray(self.predict(X))
         if self.formula is not None:
-            y = formula_response(self.formula, X, y)
+            y = formula_response(self.formula, X, y, self.schema_.sources)
         if y is None:
             raise ValueError("score requires y to be passed, unless the model has a formula.")
         weight = read_weights(sample_weight, len(prediction))

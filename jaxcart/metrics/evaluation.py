@@ -326,6 +326,7 @@ def _from_proba(
         return _scored(Predictions(actual.among(classes), weight, proba.argmax(1), proba), classes)
 
     sides, pos_label = _two_classes(classes, pos_label)
+    inputs.check_lone_column(given, classes, pos_label, "proba")
     chance = proba[:, 0 if n_columns == 1 else classes.index(pos_label)]
     positive = sides.index(pos_label)
     predicted = np.where(chance >= threshold, positive, 1 - positive)

@@ -101,9 +101,11 @@ def name_columns(scores: Any, truth: Labels, what: str) -> tuple[Labels, list[Le
         return None
     labels: Sequence[Level] = names
     if isinstance(scores, pd.DataFrame) and len(names) == scores.shape[1]:
-        if isinstance(scores.columns, pd.RangeIndex) and are_numbered(names):
-            return None
         labels = as_levels(scores.columns)
+    # Only integers that were given as a pandas frame's labels can be told from default numbers.
+    is_default = isinstance(labels[0], str) or isinstance(scores.columns, pd.RangeIndex)
+    if is_default and are_numbered(names):
+        return None
     if all(name.startswith(_PROBA_PREFIX) and name not in truth.values for name in names):
         labels = [name.removeprefix(_PROBA_PREFIX) for name in names]
     codes = find_classes(truth.values, labels, "y")
@@ -120,6 +122,18 @@ def name_columns(scores: Any, truth: Labels, what: str) -> tuple[Labels, list[Le
     for label, code in zip(truth.values, codes, strict=True):
         classes[code] = label
     return Labels(truth.codes, [classes[code] for code in codes]), classes
+
+
+def check_lone_column(scores: Any, classes: Sequence[Level], positive: Level, what: str) -> None:
+    """A table of one column may say that it belongs to another class than the positive one."""
+    names = open_table(scores).variables if is_frame(scores) else ()
+    if len(names) == 1 and not names[0].isdigit():
+        [code] = find_classes([names[0].removeprefix(_PROBA_PREFIX)], classes, what)
+        if code >= 0 and classes[code] != positive:
+            raise ValueError(
+                f"{what} is the column {names[0]!r}, but the positive class is {positive!r}. Pass "
+                f"that class's column, or pos_label={classes[code]!r}."
+            )
 
 
 def _as_number(label: Level) -> Level:

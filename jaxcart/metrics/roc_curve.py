@@ -173,6 +173,7 @@ def roc(y: Any, score: Any, *, pos_label: Any = None) -> Roc:
             f"{classes[:20]}, but has {len(columns)} columns. Name them: "
             "pd.DataFrame(score, columns=model.classes_)."
         )
+    inputs.check_lone_column(score, classes, classes[positive], "score")
     place = (names or classes).index(classes[positive]) if len(columns) > 1 else 0
     values = inputs.read_scores(columns[place], "score")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.model_selection._search import BaseSearchCV  # All searches, the halving ones too.
 
 from jaxcart.core.folds import Pair
@@ -15,27 +15,37 @@ from jaxcart.data.labels import read_labels
 from jaxcart.selection.routing import is_routed
 from jaxcart.training.folds import resolve_folds
 
-_ADVICE = (
-    "Put jaxcart's GridSearchCV around it rather than inside, or turn on scikit-learn's metadata "
-    "routing."
-)
+_OPTIONS = "cv", "xval"
+# These pass all their rows on, in order. By name, since importing them all would be slow.
+_PASSING_ALL_ROWS = {
+    "ColumnTransformer",
+    "FeatureUnion",
+    "FixedThresholdClassifier",
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
+    "OneVsRestClassifier",
+    "OutputCodeClassifier",
+    "Pipeline",
+    "RFE",
+    "SelectFromModel",
+    "TransformedTargetRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grouped:
-    """A ``cv`` with its groups, for the length of one fit. It reaches through any wrapper."""
+    """A ``cv`` with its groups, for the length of one fit. It survives a wrapper's ``clone``."""
 
     cv: Any
     groups: Any
     stratify: bool
-    random_state: Any
+    random_state: int
 
     def groups_of(self, X: Any) -> Any:
         if count_rows(X) != count_rows(self.groups):
-            raise ValueError(
-                "Groups cannot stay whole in an inner cross-validation, since the estimator around "
-                f"it passes on only some of the rows. {_ADVICE}"
-            )
+            raise _refusal("a step that changes the number of rows")
         return self.groups
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
@@ -53,19 +63,39 @@ class Grouped:
         return iter(resolve_folds(self.get_n_splits(), strata, **options))
 
 
+def _refusal(wrapper: str) -> ValueError:
+    return ValueError(
+        f"Groups cannot stay whole in a search inside {wrapper}, which does not pass them on. Take "
+        "that search out, and add its options to the grid of one around the whole model."
+    )
+
+
 @contextlib.contextmanager
 def keeping_groups(model: Any, groups: Any) -> Iterator[None]:
-    """Lend the groups to all within ``model`` that split rows, and leave their options as found."""
-    lent = [] if groups is None else list(_splitters(model))
-    for owner, option, cv in lent:
+    """Lend the groups to all within ``model`` that split rows, and take them back after the fit."""
+    borrowers = [] if groups is None else list(_splitters(model))
+    for owner, option, cv in borrowers:
         seed = getattr(owner, "random_state", None)
         stratify = option == "cv" and is_classifier(owner)
-        setattr(owner, option, Grouped(cv, groups, stratify, seed or 0))
+        setattr(owner, option, Grouped(cv, groups, stratify, seed if type(seed) is int else 0))
     try:
         yield
     finally:
-        for owner, option, cv in lent:
-            setattr(owner, option, cv)
+        if borrowers:
+            _take_back(model)
+
+
+def _take_back(value: Any) -> None:
+    """Also from the clones that wrappers have made."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            _take_back(item)
+    elif isinstance(value, BaseEstimator):
+        for name, own in list(vars(value).items()):
+            if isinstance(own, Grouped):
+                setattr(value, name, own.cv)
+            else:
+                _take_back(own)
 
 
 def splits_rows(model: Any) -> bool:
@@ -73,36 +103,32 @@ def splits_rows(model: Any) -> bool:
 
 
 def _splitters(value: Any) -> Iterator[tuple[Any, str, Any]]:
-    """The outermost estimators that split their rows, each with that option and its value."""
+    """The estimators that split all of these rows, each with that option and its value."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from _splitters(item)
-    elif hasattr(value, "get_params") and not isinstance(value, type):
-        options = value.get_params(deep=False)
-        option = next(
-            (name for name in ("cv", "xval") if _takes_groups(value, options, name)), None
-        )
-        inner = _splitters([options[name] for name in options if name not in ("cv", "xval")])
-        if option is None:
-            yield from inner
-            return
-        passes_them_on = hasattr(value, "_passes_groups_on")
-        if not passes_them_on and any(isinstance(owner, BaseSearchCV) for owner, *_ in inner):
-            raise ValueError(
-                f"Groups cannot stay whole in a search inside {type(value).__name__}, which does "
-                f"not pass them on. {_ADVICE}"
-            )
-        if passes_them_on or not is_routed(value, "groups"):
-            yield value, option, options[option]
+    if not isinstance(value, BaseEstimator) or type(value).__name__ == "FrozenEstimator":
+        return
+    options = value.get_params(deep=False)
+    if hasattr(value, "_passes_groups_on"):
+        yield from [] if is_routed(value, "groups") else [(value, "cv", value.cv)]
+        return
+    own = [name for name in _OPTIONS if name in options and _takes_groups(value, options, name)]
+    inner = list(_splitters([options[name] for name in options if name not in _OPTIONS]))
+    if not own and _PASSING_ALL_ROWS & {kind.__name__ for kind in type(value).__mro__}:
+        yield from inner
+    elif any(isinstance(owner, BaseSearchCV) for owner, *_ in inner):
+        raise _refusal(type(value).__name__)
+    elif own and not is_routed(value, "groups"):
+        yield value, own[0], options[own[0]]
 
 
 def _takes_groups(estimator: Any, options: dict[str, Any], name: str) -> bool:
-    """Explicit splits are the user's word, and some estimators take only a number of folds."""
-    if name not in options:
-        return False
+    """Explicit splits are the user's word, and some estimators take no splitter."""
     cv = options[name]
-    if hasattr(estimator, "_passes_groups_on"):
-        return not is_routed(estimator, "groups")
     allowed = getattr(estimator, "_parameter_constraints", {}).get(name, ["cv_object"])
+    leaves_one_out = options.get("store_cv_results") or options.get("alpha_per_target")  # RidgeCV.
+    if "cv_object" not in allowed or leaves_one_out or isinstance(cv, str):
+        return False
     is_count = (isinstance(cv, Integral) and cv != 0) or (cv is None and name == "cv")
-    return "cv_object" in allowed and (is_count or (hasattr(cv, "split") and type(cv) is not str))
+    return is_count or hasattr(cv, "split")

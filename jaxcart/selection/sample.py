@@ -1,6 +1,6 @@
 """The user's rows as they came, for fitting any estimator on any part of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -13,9 +13,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
 
 from jaxcart.core.folds import Folds
-from jaxcart.data import count_rows, formula_response, read_weights, take_rows
+from jaxcart.data import Column, count_rows, formula_response, read_weights, take_rows
 from jaxcart.data.readers import is_arrow_column
-from jaxcart.data.tables import open_table
+from jaxcart.data.tables import is_table, open_table
 from jaxcart.data.targets import check_length, live_rows, read_classes, read_column, same_cells
 from jaxcart.estimators.base import Estimator
 from jaxcart.runtime.modes import own_modes
@@ -94,14 +94,8 @@ class Sample:
 
     def task(self, model: Any) -> Task:
         """None where the metrics of the catalog do not apply, as in clustering."""
-        if self.y is None or issparse(self.y):
-            return None
-        shape = (
-            np.shape(self.y[:1])
-            if isinstance(self.y, list | tuple)
-            else getattr(self.y, "shape", ())
-        )
-        if shape[1:] not in ((), (1,)):
+        y = np.asarray(self.y[:1]) if isinstance(self.y, list | tuple) else self.y
+        if y is None or issparse(y) or getattr(y, "shape", ())[1:] not in ((), (1,)):
             return None
         if is_classifier(model):
             return "classification"
@@ -145,13 +139,28 @@ def read_sample(
     """Check the lengths. If all models have ``formulas``, ``y`` defaults to their response."""
     if isinstance(y, str):
         raise TypeError(f"y must hold a value for each row, not the text {y!r}. Pass X[{y!r}].")
-    if y is None and (distinct := dict.fromkeys(formulas)) and None not in distinct:
+    distinct = dict.fromkeys(formulas)
+    if y is None and distinct and None not in distinct:
         y = shared_response(list(filter(None, distinct)), X)
+    elif y is not None and is_table(X):  # Refuses y = price beside log(price) ~ .
+        checked = [formula_response(formula, X, y) for formula in filter(None, distinct)]
+        y = next((own for own in checked if own is not y), y)
     [X], [y] = indexable(X), indexable(y)
     n_rows = count_rows(X)
     if y is not None:
         check_length("y", count_rows(y), n_rows)
     return Sample(X, y, read_weights(sample_weight, n_rows), groups, fit_params or {})
+
+
+def read_scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Sample:
+    """New rows for a fitted model, whose response's columns are checked as its features' are."""
+    formulas, schema = (
+        formulas_of(model),
+        getattr(getattr(model, "best_estimator_", model), "schema_", None),
+    )
+    if y is None and schema is not None and None not in formulas:
+        y = shared_response(list(filter(None, formulas)), X, None, schema.sources)
+    return read_sample(X, y, sample_weight, formulas=formulas)
 
 
 def formulas_of(model: Any) -> list[str | None]:
@@ -182,10 +191,12 @@ def grid_formulas(estimator: Any, candidates: Iterable[Mapping[str, Any]]) -> li
     return list(dict.fromkeys(found))
 
 
-def shared_response(formulas: list[str], table: Any, y: Any = None) -> Any:
+def shared_response(
+    formulas: list[str], table: Any, y: Any = None, sources: Sequence[Column] = ()
+) -> Any:
     """The response of the formulas. They must agree with each other, and with ``y`` if given."""
     for formula in formulas:
-        response = formula_response(formula, table)
+        response = formula_response(formula, table, sources=sources)
         if y is None:
             y = response
         elif not same_cells(read_column(response, "y"), read_column(y, "y")):
@@ -198,22 +209,21 @@ def shared_response(formulas: list[str], table: Any, y: Any = None) -> Any:
 
 def as_read_by(model: Any, X: Any) -> Any:
     """Our estimators read a list of dicts as one table. A pipeline may need the dicts."""
-    while isinstance(model, GridSearchCV):
-        model = model.estimator
     has_dicts = isinstance(X, list) and bool(X) and isinstance(X[0], Mapping)
-    return open_table(X).native if has_dicts and isinstance(model, Estimator) else X
+    return open_table(X).native if has_dicts and isinstance(unwrapped(model), Estimator) else X
+
+
+def unwrapped(model: Any) -> Any:
+    """The estimator inside any searches."""
+    return unwrapped(model.estimator) if isinstance(model, GridSearchCV) else model
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:
     """A plain sequence gives a list: its items may be anything that a pipeline can read."""
-    if (
-        values is None
-        or hasattr(values, "shape")
-        or isinstance(values, Mapping)
-        or is_arrow_column(values)
-    ):
-        return take_rows(values, rows)
-    return [values[row] for row in rows.tolist()]
+    is_plain = not (hasattr(values, "shape") or isinstance(values, Mapping | None))
+    if is_plain and not is_arrow_column(values):
+        return [values[row] for row in rows.tolist()]
+    return take_rows(values, rows)
 
 
 def _length(value: Any) -> int | None:

@@ -16,7 +16,7 @@ from jaxcart.data.messages import warn
 from jaxcart.data.targets import find_classes, live_rows, read_numbers
 from jaxcart.metrics.catalog import METRICS, NamedScores
 from jaxcart.metrics.inputs import as_column
-from jaxcart.selection.sample import Sample, Task, formulas_of, read_sample
+from jaxcart.selection.sample import Sample, Task, read_scored
 from jaxcart.training.trees.settings import read_loss_matrix
 
 # With two classes of which one is the number 1, scikit-learn takes that one for the positive.
@@ -94,7 +94,7 @@ class Scorer:
     loss_matrix: Any = None
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        rows = read_sample(X, y, sample_weight, formulas=formulas_of(estimator))
+        rows = read_scored(estimator, X, y, sample_weight)
         if rows.y is None:
             raise ValueError("score requires y to be passed, unless the model has a formula.")
         classes = as_classes(estimator.classes_) if METRICS[self.name].for_classes else []

@@ -22,20 +22,21 @@ from jaxcart.progress import progress_bar
 from jaxcart.runtime.modes import downloading
 from jaxcart.selection.choice import choose, warn_if_all_tie
 from jaxcart.selection.grid import Grid, RunOptions
+from jaxcart.selection.leaks import target_columns
 from jaxcart.selection.nesting import Grouped
 from jaxcart.selection.results import cv_results
 from jaxcart.selection.routing import Routed, route, router_of
 from jaxcart.selection.sample import (
     Sample,
     as_read_by,
-    formulas_of,
     grid_formulas,
     loss_matrix_of,
     read_sample,
+    read_scored,
 )
 from jaxcart.selection.scores import Scores, summarize
 from jaxcart.selection.scoring import Scorer, Scoring, own_score, resolve_scoring
-from jaxcart.selection.targets import columns_to_drop, target_columns, without
+from jaxcart.selection.targets import columns_to_drop, without
 from jaxcart.training.request import Options
 
 if TYPE_CHECKING:
@@ -188,7 +189,12 @@ class GridSearchCV(model_selection.GridSearchCV):
         -------
         self
         """
-        grid, dropped = self._grid(X, y, groups, sample_weight, fit_params)
+        candidates = self._candidates()
+        X, formulas = as_read_by(self.estimator, X), grid_formulas(self.estimator, candidates)
+        sample = read_sample(X, y, sample_weight, groups, formulas=formulas, fit_params=fit_params)
+        dropped = columns_to_drop(self.estimator, formulas, X, target_columns(X, y, formulas))
+        metadata = {"groups": groups, "sample_weight": sample_weight, **fit_params}
+        grid = self._grid(candidates, replace(sample, X=without(sample.X, dropped)), metadata)
         n_candidates, n_folds = len(grid.candidates), len(grid.folds)
         if not callable(self.scoring):  # Else its keys are known only once it has been called.
             self._deciding_key(list(grid.scoring.scorers))
@@ -212,7 +218,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         if not hasattr(self, "best_estimator_"):
             raise AttributeError("score needs best_estimator_. Search with refit=True.")
         model = self.best_estimator_
-        rows = read_sample(X, y, sample_weight, formulas=formulas_of(model))
+        rows = read_scored(model, X, y, sample_weight)
         routed = route(self, "score", {"sample_weight": sample_weight, **params})
         if params and routed is None:
             raise TypeError(f"score takes {list(params)} only with enable_metadata_routing=True.")
@@ -289,10 +295,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         scoring = self.scoring if by_score else self._given_scoring()
         return resolve_scoring(scoring, task, loss_matrix_of(self.estimator))
 
-    def _grid(
-        self, X: Any, y: Any, groups: Any, weight: Any, fit_params: Options
-    ) -> tuple[Grid, tuple[str, ...]]:
-        """Also the columns that were left out, since they hold the target."""
+    def _candidates(self) -> list[Options]:
         check_choice("select", self.select, ("best", "one_se"))
         if not hasattr(self.estimator, "fit") or isinstance(self.estimator, type):
             raise TypeError(
@@ -301,18 +304,14 @@ class GridSearchCV(model_selection.GridSearchCV):
         candidates = list(model_selection.ParameterGrid(self.param_grid))
         if not candidates:
             raise ValueError("param_grid has no candidates. Give a dict such as {'cp': [0.01]}.")
-        formulas = grid_formulas(self.estimator, candidates)
-        X, cv = as_read_by(self.estimator, X), self.cv
-        if isinstance(cv, Grouped):
-            cv, groups = cv.cv, cv.groups_of(X)
-        sample = read_sample(X, y, weight, groups, formulas=formulas, fit_params=fit_params)
-        dropped = columns_to_drop(self.estimator, formulas, X, target_columns(X, y, formulas))
-        sample = replace(sample, X=without(sample.X, dropped))
-        own_groups = None if isinstance(self.cv, Grouped) else groups
-        if routed := route(
-            self, "fit", {"groups": own_groups, "sample_weight": weight, **fit_params}
-        ):
-            sample, cv = _as_routed(sample, cv, routed, weight)
+        return candidates
+
+    def _grid(self, candidates: list[Options], sample: Sample, metadata: Options) -> Grid:
+        cv = self.cv
+        if isinstance(cv, Grouped):  # Lent by a search or a comparison around this one.
+            cv, sample = cv.cv, replace(sample, groups=cv.groups_of(sample.X))
+        if routed := route(self, "fit", metadata):
+            sample, cv = _as_routed(sample, cv, routed, metadata["sample_weight"])
         settings = RunOptions(
             train_scores=self.return_train_score,
             refit=bool(self.refit),
@@ -320,12 +319,9 @@ class GridSearchCV(model_selection.GridSearchCV):
             n_jobs=self.n_jobs,
             pre_dispatch=self.pre_dispatch,
         )
-        scoring, seed, loss = (
-            self._given_scoring(),
-            self.random_state,
-            loss_matrix_of(self.estimator),
-        )
-        return Grid(self.estimator, candidates, sample, cv, scoring, seed, settings, loss), dropped
+        scoring, seed = self._given_scoring(), self.random_state
+        loss_matrix = loss_matrix_of(self.estimator)
+        return Grid(self.estimator, candidates, sample, cv, scoring, seed, settings, loss_matrix)
 
     def _deciding_key(self, keys: list[str]) -> str:
         if not isinstance(self.refit, str) or keys == ["score"]:

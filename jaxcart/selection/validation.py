@@ -11,9 +11,10 @@ from jaxcart.display.tables import Block, Report, Title
 from jaxcart.progress import progress_bar
 from jaxcart.runtime.modes import downloading
 from jaxcart.selection.grid import Grid, RunOptions
-from jaxcart.selection.sample import as_read_by, formulas_of, loss_matrix_of, read_sample
+from jaxcart.selection.leaks import target_columns
+from jaxcart.selection.sample import formulas_of, loss_matrix_of, read_sample
 from jaxcart.selection.scores import Scores, summarize
-from jaxcart.selection.targets import SharedRows, target_columns
+from jaxcart.selection.targets import SharedRows
 
 
 class CrossValidation(Report, dict):
@@ -88,7 +89,7 @@ def cross_validate(
     -------
     CrossValidation
     """
-    X, formulas = as_read_by(estimator, X), formulas_of(estimator)
+    formulas = formulas_of(estimator)
     sample = read_sample(X, y, sample_weight, groups, formulas=formulas)
     sample = SharedRows(sample, target_columns(X, y, formulas)).for_model(estimator)
     settings = RunOptions(return_train_score, held_out=return_predictions, n_jobs=n_jobs)

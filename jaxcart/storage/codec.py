@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from datetime import date
+from datetime import date, time, timedelta
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from jaxcart.data import check_formula
+from jaxcart.data.identity import as_level
 from jaxcart.data.targets import cell_values, read_column
 from jaxcart.runtime.devices import portable
 from jaxcart.storage.registry import TYPES
@@ -53,6 +54,8 @@ class Encoder:
                 for key, item in value.items()
             ]
             return {"dict": pairs}
+        if isinstance(value, date | time | timedelta | pd.Interval | pd.Period):  # A class's label.
+            return as_level(value)
         if isinstance(value, jax.Device | jax.sharding.Mesh):
             return portable(value)
         if isinstance(value, np.ndarray | jax.Array) and not np.ma.isMaskedArray(value):
@@ -146,6 +149,8 @@ def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
 
 
 def _pandas_values(column: Any) -> Any:
+    if isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype | pd.DatetimeTZDtype):
+        return column.to_numpy(object)
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 

@@ -15,6 +15,7 @@ from jaxcart.core.folds import Folds, Pair, assign_groups, assign_rows, folds_fr
 from jaxcart.data import count_rows
 from jaxcart.data.cells import Cells
 from jaxcart.data.identity import as_levels, in_order, meaning, warn_of_spellings
+from jaxcart.data.messages import warn
 from jaxcart.data.readers import is_arrow_column
 from jaxcart.data.targets import read_column
 from jaxcart.runtime.devices import backend_for
@@ -67,12 +68,16 @@ def resolve_folds(
         if groups is not None:
             return _split_groups(int(cv), groups, strata, present, seed, name)
         return _split_rows(int(cv), strata, present, seed, device, name)
+    if groups is not None and not hasattr(cv, "split"):
+        folds = resolve_folds(cv, y, stratify=stratify, name=name)
+        _warn_of_divided_groups(folds, _code_groups(groups), name)
+        return folds
     if isinstance(cv, Folds):
         _check_length(cv.n_rows, n_rows, name)
         return cv
     if are_fold_ids(cv):
         _check_length(len(cv), n_rows, name)
-        cv, groups = PredefinedSplit(number_folds(cv, name)), None
+        cv = PredefinedSplit(number_folds(cv, name))
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
             f"{name} must be a number of folds, a scikit-learn splitter or a list of "
@@ -97,10 +102,9 @@ def number_folds(ids: Any, name: str) -> np.ndarray:
     """Each row's fold from 0, in the order of the ids; -1 for the rows that always train."""
     cells = _read_sets(ids, name, "fold")
     meant = [meaning(level) for level in cells.levels]
-    are_numbers = all(isinstance(value, int | float) for value in meant)
-    keys: Any = (
-        list(zip(meant, map(str, cells.levels), strict=True)) if are_numbers else cells.levels
-    )
+    keys: Any = cells.levels
+    if all(isinstance(value, int | float) for value in meant):  # So that "9" is before "10".
+        keys = list(zip(meant, map(str, cells.levels), strict=True))
     held_out = in_order(key for key, value in zip(keys, meant, strict=True) if value != -1)
     numbers = {key: number for number, key in enumerate(held_out)}
     return cells.recode((numbers.get(key, -1) for key in keys), -1, np.intp)
@@ -132,14 +136,30 @@ def _split_rows(
     return Folds(n_rows, n_folds, assignment)
 
 
+def _code_groups(groups: Any) -> np.ndarray:
+    if not isinstance(groups, jax.Array) and isinstance(next(iter(groups)), tuple):
+        groups = [repr(as_levels(keys)) for keys in groups]  # Several keys for each row.
+    return _read_sets(groups, "groups", "group").values
+
+
+def _warn_of_divided_groups(folds: Folds, codes: np.ndarray, name: str) -> None:
+    if folds.assignment is None:
+        are_divided = any(np.isin(codes[test], codes[train]).any() for train, test in folds)
+    else:
+        fold_of = np.zeros(int(codes.max()) + 1, int)
+        fold_of[codes] = assignment = np.asarray(folds.assignment)
+        are_divided = bool((fold_of[codes] != assignment).any())
+    if are_divided:
+        warn(
+            f"The splits in {name} put rows of one group on both sides, which flatters the scores. "
+            f"Give {name} as a number of folds to keep groups whole."
+        )
+
+
 def _split_groups(
     n_folds: int, groups: Any, strata: Any, present: Any, seed: np.ndarray, name: str
 ) -> Folds:
-    if isinstance(groups, list | pd.MultiIndex | pd.Series) and isinstance(
-        next(iter(groups)), tuple
-    ):
-        groups = list(map(repr, map(as_levels, groups)))  # Several keys for each row.
-    codes = _read_sets(groups, "groups", "group").values
+    codes = _code_groups(groups)
     kept = slice(None) if present is None else np.asarray(present)
     kept_codes, kept_groups = pd.factorize(codes[kept])
     _check_count(n_folds, len(kept_groups), "groups", name)

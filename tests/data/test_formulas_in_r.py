@@ -83,6 +83,8 @@ def test_a_boolean_is_a_factor_of_two_levels():
         ("ifelse(a, b, TRUE)", [1, 0, None, 1, None]),
         ("day >= '2020-01-03'", [0, 0, 1, 1, None]),
         ("day - start > '2 days'", [0, 0, 0, 1, None]),
+        ("abs(start - day) == '1 day'", [0, 1, 0, 0, None]),
+        ("narrow <= 0.1", [1, 0, 1, 1, 0]),
     ],
 )
 def test_conditions_are_missing_where_r_says_so(condition, expected):
@@ -93,6 +95,7 @@ def test_conditions_are_missing_where_r_says_so(condition, expected):
             "g": ["u", "v", None, "w", "v"],
             "h": ["u", "u", "u", "x", "v"],
             "day": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03", "2020-01-04", None]),
+            "narrow": np.float32([0.1, 0.2, 0.1, 0.1, 0.3]),
             "start": pd.Timestamp("2020-01-01"),
         }
     )
@@ -114,6 +117,9 @@ def test_conditions_are_missing_where_r_says_so(condition, expected):
         ("y ~ I(g > 'a')", "ordered factor"),
         ("y ~ I(size > 'huge')", "'huge' is not one of"),
         ("y ~ I(wait > 30)", "date or a duration with something else"),
+        ("y ~ I(abs(wait) > 30)", "date or a duration with something else"),
+        ("y ~ I(as.numeric(wait) > 30)", "unit of time"),
+        pytest.param(f"y ~ I(x{' + x' * 2000})", "too long", id="long"),
         ("y ~ x:z + x:size", "crosses the ordered factor 'size' with 'x'"),
         ("y ~ x ~ z", "Cannot read"),
         ("y ~ x z", "Cannot read"),
@@ -148,10 +154,50 @@ def test_a_level_inside_a_transform_is_matched_like_a_bare_one():
 def test_a_y_that_may_not_be_transformed_is_refused():
     rows = pd.DataFrame({"x": i / 50, "price": np.exp(i / 50 + np.sin(i) / 10)})
     X, price, model = rows[["x"]], rows["price"], fit("log(price) ~ x", rows)
+    search = jc.GridSearchCV(model, {}, cv=2).fit(rows)
+    calls = [model.score, search.score, jc.LinearRegression(formula=model.formula).fit]
+    calls += [lambda *test: jc.compare({"model": model}, rows, test=test)]
     for y in price, price.to_numpy():
-        for call in model.score, jc.LinearRegression(formula=model.formula).fit:
+        for call in calls:
             with pytest.raises(ValueError, match="may or may not be transformed"):
                 call(X, y)
+    for y in price.astype("float32"), price.round(1):
+        with pytest.raises(ValueError, match="y holds the column 'price'"):
+            model.score(rows, y)
     assert model.score(X, np.log(price).rename("log(price)")) == model.score(rows) > 0.9
     dear = jc.LogisticRegression(formula="I(price > 3) ~ x", alpha=0.01)
     assert dear.fit(X, price > 3).score(X, price > 3) == dear.fit(rows).score(rows)
+
+
+@pytest.mark.parametrize(
+    ("right", "names", "intercept"),
+    [
+        ("x + -1", ["x"], False),
+        ("x - -1 +\n + z", ["x", "z"], True),
+        ("x + I(z^2) + I(x^2) - I(z**2) - I(x^2.0)", ["x"], True),
+        ("factor(k * 0.1 + flag * 0.1 - flag / 10 + 1.2)", 2, True),
+    ],
+)
+def test_other_spellings_of_the_same_terms(right, names, intercept):
+    model = fit(f"y ~ {right}", table())
+    assert (len(model.coef_) if names == 2 else model.coef_names_.tolist()) == names
+    assert model.schema_.intercept == intercept
+
+
+def test_a_label_that_is_no_level_is_named():
+    for condition in "g == 'z'", "g %in% c('a', 'z')":
+        with pytest.warns(jc.UnseenLevelWarning, match="'z' is none of the levels"):
+            fit(f"y ~ x + I({condition})", table())
+
+
+@pytest.mark.filterwarnings("ignore:Column 'gene' has values that differ")
+def test_the_responses_columns_are_checked_too():
+    rows = pd.DataFrame({"gene": np.array(["AA", "Aa", "aa"])[i % 3], "x": i % 3, "wait": i + 1.0})
+    model = jc.LogisticRegression(formula="gene == 'AA' ~ x", alpha=0.01)
+    test = rows[i % 3 == 2]
+    assert (
+        model.fit(rows).score(test) == jc.GridSearchCV(model, {}, cv=2).fit(rows).score(test) == 1
+    )
+    assert jc.compare({"m": model}, rows, test=test, cv=2).table.loc["m", "test_accuracy"] == 1
+    with pytest.raises(ValueError, match="'wait' held numbers"):
+        fit("log(wait) ~ x", rows).score(rows.assign(wait=pd.to_timedelta(i + 1, "min")))

@@ -214,7 +214,14 @@ def test_what_is_ambiguous_is_an_error(fitted, new, message):
 
 
 @pytest.mark.parametrize(
-    ("fitted", "new"), [(0.123456789, 0.123456788), (2**60, 2**60 + 1), ("1", "1a")]
+    ("fitted", "new"),
+    [
+        (0.123456789, 0.123456788),
+        (2**60, 2**60 + 1),
+        ("1", "1a"),
+        (100.125, 100.1),
+        (123456792, 123456790),
+    ],
 )
 def test_near_values_are_other_levels(fitted, new):
     with pytest.warns(jc.UnseenLevelWarning):
@@ -299,3 +306,15 @@ def test_default_column_numbers_name_nothing():
         assert_allclose(model.fit(named, y).predict(numbered), y)
     with pytest.raises(ValueError, match="default column numbers"):
         model.fit(numbered[[2, 0, 1]], y).predict(numbered)
+    for fitted, new in ([0, 2], [0, 1]), ([0, 1], [1, 2]):
+        with pytest.raises(ValueError, match="The table lacks"):
+            model.fit(numbered[fitted], y).predict(numbered[new])
+
+
+def test_a_float16_is_the_same_widened_or_printed():
+    values = np.float16([0.1, 0.3])
+    tables = [table_of(own, i % 2) for own in (values, values.astype(float))]
+    tables.append(through_csv(tables[0]))
+    for fitted in tables:
+        for new in tables:
+            assert_array_equal(schema_of(fitted).schema.encode(new)[:, 0], i % 2)

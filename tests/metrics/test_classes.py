@@ -100,3 +100,18 @@ def test_a_labelled_loss_matrix_is_matched_by_name():
     assert set(jc.CARTClassifier(loss_matrix=loss).fit(X, y).predict(X)) == {"yes"}
     with pytest.raises(ValueError, match="has the labels"):
         jc.CARTClassifier(loss_matrix=loss.rename(index={"No": "nope"})).fit(X, y)
+
+
+def test_a_lone_column_of_the_other_class_is_refused():
+    y, proba = ["no", "yes"] * 5, pd.DataFrame({"proba_no": [0.9, 0.1] * 5})
+    for report in jc.roc, lambda y, proba, **label: jc.evaluate(y, proba=proba, **label):
+        with pytest.raises(ValueError, match="pos_label='no'"):
+            report(y, proba)
+        assert report(y, proba, pos_label="no").auc == 1
+
+
+def test_default_numbers_that_became_text_are_positions_too():
+    proba = pd.DataFrame(np.eye(3)[[0, 1, 0, 1]], columns=list("012"))
+    assert jc.evaluate([1, 2, 1, 2], proba=proba[["0", "1"]]).accuracy == 1
+    with pytest.raises(ValueError, match="Name the columns"):
+        jc.evaluate([1, 2, 1, 2], proba=proba)

@@ -1,5 +1,7 @@
 """A search never leaks and never inverts."""
 
+import io
+import pickle
 from typing import ClassVar
 
 import numpy as np
@@ -10,13 +12,15 @@ from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.ensemble import StackingRegressor, VotingRegressor
+from sklearn.ensemble import AdaBoostRegressor, StackingRegressor, VotingRegressor
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_selection import SequentialFeatureSelector
-from sklearn.linear_model import Ridge
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import confusion_matrix
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 import jaxcart as jc
 from tests.cases import SHARED, first_present
@@ -80,6 +84,7 @@ def test_groups_stay_whole_at_any_depth(name, routing):
         search(model, cv=2, scoring="rmse").fit(X, NOISE[:, 0], groups=GROUPS)
     assert Witness.straddled and not any(Witness.straddled)
     assert repr(report.models["s"]) == repr(model)
+    assert b"Grouped" not in pickle.dumps(report.models["s"])
 
 
 def test_an_inner_search_on_noise_scores_as_noise():
@@ -100,9 +105,10 @@ def test_a_trees_own_folds_keep_groups_whole():
 
 
 def test_a_wrapper_that_cannot_keep_groups_whole_is_refused_unless_they_are_routed():
-    model, X = StackingRegressor([("a", search())], cv=ms.GroupKFold(2)), np.c_[GROUPS]
-    with pytest.raises(ValueError, match="inside StackingRegressor"):
-        jc.cross_validate(model, X, NOISE[:, 0], groups=GROUPS, cv=2)
+    X = np.c_[GROUPS]
+    for model in StackingRegressor([("a", search())]), AdaBoostRegressor(search()):
+        with pytest.raises(ValueError, match=f"inside {type(model).__name__}"):
+            jc.cross_validate(model, X, NOISE[:, 0], groups=GROUPS, cv=2)
     Witness.straddled.clear()
     with config_context(enable_metadata_routing=True):
         jc.cross_validate(search(search(), ms, cv=ms.GroupKFold(2)), X, NOISE[:, 0], groups=GROUPS)
@@ -151,8 +157,14 @@ def test_a_pipelines_earlier_steps_do_not_see_the_formulas_response():
 
 def test_doubtful_targets_among_the_features_are_named():
     table = TABLE.assign(y=np.where(TABLE["y"] > 0, "yes", "no"))
-    with pytest.warns(UserWarning, match="recoding of the column 'y'"):
-        jc.cross_validate(jc.CARTClassifier(), table, table["y"] == "yes")
+    is_yes = table["y"] == "yes"
+    for X, y, message in [
+        (table, is_yes, "named like the column 'y'"),
+        (table, is_yes.to_numpy(), "recoding of the column 'y'"),
+        (np.c_[NOISE, is_yes], is_yes, "equals column 2"),
+    ]:
+        with pytest.warns(UserWarning, match=f"{message}.*still a feature"):
+            jc.cross_validate(jc.CARTClassifier(), X, y)
     with pytest.warns(UserWarning, match="'y' equals y"):
         jc.cross_validate(jc.CARTClassifier(), table, table["y"].to_numpy())
     by_position = make_pipeline(ColumnTransformer([("x", "passthrough", [1])]), Ridge())
@@ -227,3 +239,44 @@ def test_a_grid_that_changes_nothing_says_so(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match=r"grid changes nothing.*cp=0.2.*cp=None"):
         jc.GridSearchCV(jc.CARTClassifier(cp=0.2), grid, scoring="auc").fit(X, y)
+
+
+def test_other_estimators_that_split_rows_work_beside_groups():
+    frozen = FrozenEstimator(search().fit(NOISE, NOISE[:, 0]))
+    for model in [
+        make_pipeline(TargetEncoder(), Ridge()),
+        RidgeCV(store_cv_results=True),
+        AdaBoostRegressor(RidgeCV(), n_estimators=2),
+        StackingRegressor([("a", frozen)]),
+    ]:
+        scores = jc.cross_validate(model, np.c_[GROUPS], NOISE[:, 0], groups=GROUPS, cv=2)
+        assert scores["test_score"].max() < 0.1
+
+
+@pytest.mark.parametrize("cv", [i % 3, [(i[::2], i[1::2])]], ids=["ids", "pairs"])
+def test_given_splits_that_divide_groups_say_so(cv, recwarn):
+    jc.cross_validate(Ridge(), NOISE, i, cv=GROUPS % 3, groups=GROUPS)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="one group on both sides"):
+        jc.cross_validate(Ridge(), NOISE, i, cv=cv, groups=GROUPS)
+
+
+@pytest.mark.filterwarnings("ignore:The column 'y' equals y")
+def test_the_target_is_no_feature_in_records_in_another_width_or_where_a_pipeline_drops_it():
+    dropping = ColumnTransformer([("y", "drop", ["y"])], remainder="passthrough")
+    for model, X, y in [
+        (jc.LinearRegression(), TABLE.to_dict("records"), "y"),
+        (jc.LinearRegression(), TABLE.to_records(index=False), TABLE["y"]),
+        (make_pipeline(DictVectorizer(), Ridge()), TABLE.to_dict("records"), TABLE["y"].tolist()),
+        (Ridge(), TABLE, TABLE["y"].to_numpy("float32")),
+        (make_pipeline(dropping, Ridge()), TABLE, TABLE["y"]),
+    ]:
+        assert jc.compare({"m": model}, X, y, cv=3).table.loc["m", "cv_r2"] < 0.1
+    assert jc.GridSearchCV(Ridge(), {}).fit(TABLE, TABLE).best_score_ > 0.99
+
+
+@pytest.mark.parametrize("index", [i, [i // 60, i % 60]], ids=["one", "two"])
+def test_an_index_that_became_columns_reaches_no_model(index):
+    text = TABLE.sort_values("y").set_index(index).to_csv()
+    models = {"ours": jc.LinearRegression(), "theirs": make_pipeline(StandardScaler(), Ridge())}
+    assert jc.compare(models, pd.read_csv(io.StringIO(text)), "y").table["cv_r2"].max() < 0.1

@@ -12,7 +12,7 @@ import safetensors.numpy
 from sklearn import model_selection
 from sklearn.pipeline import make_pipeline
 
-from jaxcart import CARTRegressor, GridSearchCV
+from jaxcart import CARTRegressor, GridSearchCV, LogisticRegression
 from jaxcart.datasets import load_titanic
 from jaxcart.storage import load, save
 from jaxcart.storage.registry import TYPES
@@ -223,3 +223,11 @@ def test_a_file_holds_no_row_labels(folds, path):
     again = load(path).fit(table)
     np.testing.assert_equal(list(again.folds_), list(search.folds_))
     assert again.best_score_ == search.best_score_
+
+
+@pytest.mark.parametrize("hold", [dict, pd.Series])
+def test_class_weights_by_interval(hold, path):
+    X, y = np.arange(60.0)[:, None] % 7, pd.Series(pd.cut(np.arange(60), [-1, 9, 60]))
+    model = LogisticRegression(class_weight=hold(1 / y.value_counts())).fit(X, y)
+    save(model, path)
+    np.testing.assert_array_equal(load(path).fit(X, y).coef_, model.coef_)

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxcart.data.cells import Cells
 from jaxcart.data.encoding import decode
-from jaxcart.data.identity import Level, LevelIndex, as_levels
+from jaxcart.data.identity import Level, LevelIndex, as_levels, warn_of_levels
+from jaxcart.data.messages import preview
 
 COMPARISONS: dict[type, np.ufunc] = {
     ast.Eq: np.equal,
@@ -46,9 +47,15 @@ def as_numbers(cells: Cells, expression: str) -> np.ndarray:
 
 def is_among(cells: Cells, labels: Sequence[Level], expression: str) -> np.ndarray:
     """False for a missing value, as R's ``%in%`` is."""
-    cells = cells.categories()
+    had_levels, cells = cells.coded, cells.categories()
     codes = LevelIndex(cells.levels).find(as_levels(labels), repr(expression))
+    if had_levels and -1 in codes:
+        _warn_of_label(labels[codes.index(-1)], cells, expression)
     return np.isin(cells.values, [code for code in codes if code >= 0])
+
+
+def _warn_of_label(label: Level, cells: Cells, expression: str) -> None:
+    warn_of_levels(f"In {expression!r}, {label!r} is none of the levels {preview(cells.levels)}.")
 
 
 def compare(
@@ -62,7 +69,7 @@ def compare(
         raise ValueError(f"{expression!r} compares two texts. Put `backticks` around a name.")
     is_label = isinstance(other, str) and (literal or cells.kind not in _TIMES)
     if isinstance(op, ast.Eq | ast.NotEq) and (cells.coded or is_label):
-        equal = _equal_levels(cells.categories(), other, expression, literal)
+        equal = _equal_levels(cells, other, expression, literal)
         return from_truth(equal if isinstance(op, ast.Eq) else 1 - equal)
     first, second = _on_one_scale(cells, other, expression, literal)
     values = function(second, first) if is_swapped else function(first, second)
@@ -70,12 +77,15 @@ def compare(
 
 
 def _equal_levels(cells: Cells, other: Cells | str, expression: str, literal: bool) -> np.ndarray:
+    had_levels, cells = cells.coded, cells.categories()
     index = LevelIndex(tuple(map(str, cells.levels)) if literal else cells.levels)
     other = _as_cells(other).categories()
     if literal:
         codes = [index.exact.get(level, -1) for level in other.levels]
     else:
         codes = index.find(other.levels, repr(expression))
+        if had_levels and codes == [-1] and len(other.values) < len(cells.values):
+            _warn_of_label(other.levels[0], cells, expression)
     is_equal = other.recode(codes, -1, np.intp) == cells.values
     return np.where(cells.missing() | other.missing(), np.nan, is_equal)
 
@@ -102,7 +112,11 @@ def _on_one_scale(
     is_time = not _TIMES.isdisjoint([cells.kind, other.kind])
     if differ and is_time and not (literal or cells.missing().all() or other.missing().all()):
         raise ValueError(
-            f"{expression!r} compares a date or a duration with something else. Compare like with "
-            "like, as in wait > '30 days', day > '2020-01-31' or, with a zone, '2020-01-31 UTC'."
+            f"{expression!r} compares a date or a duration with something else. Write a label as "
+            "in wait > '30 days 12:00', day > '2020-01-31' or, with a zone, '2020-01-31 UTC'."
         )
-    return numbers, as_numbers(other, expression)
+    is_narrow = np.float32 in (cells.values.dtype, other.values.dtype) and not literal
+    width = np.float32 if is_narrow else np.float64  # So that a float32 0.1 equals 0.1.
+    return numbers.astype(width, copy=False), as_numbers(other, expression).astype(
+        width, copy=False
+    )

@@ -7,14 +7,16 @@ so a held-out row cannot leak into a training row.
 import ast
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from jaxcart.data.cells import Cells
+from jaxcart.data.columns import Kind
 from jaxcart.data.formulas import conditions
 from jaxcart.data.formulas.words import as_python, read_words
+from jaxcart.data.identity import as_levels
 
 _UNARY = ["abs", "ceil", "cos", "exp", "expm1", "floor", "log", "log10", "log1p", "log2", "round"]
 _UNARY += ["sign", "sin", "sqrt", "square", "tan", "tanh", "trunc"]
@@ -41,6 +43,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.UAdd: np.positive,
     ast.USub: np.negative,
 }
+_TIME_ARITHMETIC: dict[tuple[str, type, str], Kind] = {
+    ("datetime", ast.Sub, "datetime"): "duration",
+    ("duration", ast.Add, "datetime"): "datetime",
+    **{("datetime", op, "duration"): "datetime" for op in (ast.Add, ast.Sub)},
+    **{("duration", op, "duration"): "duration" for op in (ast.Add, ast.Sub)},
+}
 # These have the precedence in Python that the symbols have in R.
 _IN_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "~": "not", "%in%": "in"}
 
@@ -65,13 +73,22 @@ class Expression:
         """With ``literal``, labels match only as spelt, and times compare with seconds."""
         with np.errstate(all="ignore"):  # A value outside a function's domain becomes missing.
             cells = _Interpreter(self.text, read, literal).cells(self.tree)
-        is_span = cells.kind == "duration" and cells.values.dtype.kind == "f"
-        return Cells("numeric", cells.values) if is_span else cells
+        is_seconds = cells.kind in ("datetime", "duration") and cells.values.dtype.kind == "f"
+        return Cells("numeric", cells.values) if is_seconds else cells
 
 
 @functools.lru_cache(maxsize=1024)
 def parse_expression(text: str) -> Expression:
     """Raise ValueError unless ``text`` keeps to the fixed list of transforms."""
+    try:
+        return _parse(text)
+    except RecursionError:
+        raise ValueError(
+            f"The expression {text[:40]!r}... is too long for a formula. Add it to the table."
+        ) from None
+
+
+def _parse(text: str) -> Expression:
     try:
         words = read_words(text)
         source = [
@@ -104,6 +121,19 @@ def _refuse(text: str, problem: str = "A formula cannot compute") -> NoReturn:
     )
 
 
+def _to_15_digits(cells: Cells) -> Cells:
+    """As in R, numbers that differ only by rounding are one level."""
+    if float not in set(map(type, cells.levels)):
+        return cells
+    rounded = as_levels(float(f"{own:.15g}") if type(own) is float else own for own in cells.levels)
+    codes = {level: code for code, level in enumerate(dict.fromkeys(rounded))}
+    if len(codes) == len(rounded):
+        return cells
+    return replace(
+        cells, values=cells.recode(map(codes.get, rounded), -1, np.intp), levels=(*codes,)
+    )
+
+
 @dataclass(frozen=True)
 class _Interpreter:
     """Computes each allowed syntax node from the columns of ``read``, and refuses all others.
@@ -128,8 +158,9 @@ class _Interpreter:
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 sides = self.cells(left), self.cells(right)
                 values = _OPERATORS[type(op)](*map(self._numbers, sides))
-                is_span = isinstance(op, ast.Sub) and sides[0].kind == sides[1].kind == "datetime"
-                return Cells("duration" if is_span else "numeric", values)
+                kind = _TIME_ARITHMETIC.get((sides[0].kind, type(op), sides[1].kind), "numeric")
+                utc = kind == "datetime" and (sides[0].utc or sides[1].utc)
+                return Cells(kind, values, utc=utc)
             case ast.UnaryOp(ast.Not(), operand):
                 return conditions.from_truth(1 - self._truth(self.cells(operand)))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
@@ -146,8 +177,17 @@ class _Interpreter:
             case "I", [cells]:
                 return cells
             case _, [cells] if name in _FACTORS:
-                cells = cells.categories()
+                cells = cells.categories() if self.literal else _to_15_digits(cells.categories())
                 return Cells("factor", cells.values, cells.levels, declared=cells.declared)
+            case "abs", [cells] if cells.kind == "duration":
+                return Cells("duration", abs(self._numbers(cells)))
+            case "as.numeric", [cells] if cells.kind in ("datetime", "duration"):
+                raise ValueError(
+                    f"In {self.text!r}, R would choose the unit of time. Here times are seconds: "
+                    "write I((end - start) / 86400) for days."
+                )
+            case "pmax" | "pmin", [first, second, third, *others]:
+                return self._call(name, [self._call(name, [first, second]), third, *others])
             case "is.na", [cells]:
                 return Cells("boolean", cells.missing())
             case "ifelse" | "where", [test, yes, no]:
@@ -175,6 +215,8 @@ class _Interpreter:
             ):
                 labels = [self._label(item) for item in items]
                 return Cells("boolean", conditions.is_among(self.cells(left), labels, self.text))
+            case ast.Name() | ast.Call(), ast.In(), ast.Constant():
+                return self._comparison(left, op, ast.List([right]))
             case _ if type(op) in conditions.COMPARISONS:
                 first, second = (self._side(side) for side in (left, right))
                 return conditions.compare(first, op, second, self.text, literal=self.literal)

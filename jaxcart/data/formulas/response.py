@@ -1,12 +1,16 @@
 """The values of a formula's left side."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxcart.data.cells import Cells
+from jaxcart.data.columns import Column
 from jaxcart.data.formulas.expressions import Expression, parse_expression
+from jaxcart.data.formulas.sources import compute_new
 from jaxcart.data.formulas.terms import Formula
 from jaxcart.data.tables import Table, open_frame
 from jaxcart.data.targets import cell_values, read_column, same_cells
@@ -18,19 +22,32 @@ def response_columns(formula: str) -> tuple[str, ...]:
     return response.columns if response else ()
 
 
-def formula_response(formula: str, table: Any, y: Any = None) -> Any:
+def response_expression(formula: str) -> tuple[str, ...]:
+    """The response's text, if it is an expression."""
+    response = Formula(formula).response
+    return (response.name,) if response and response.derived else ()
+
+
+def formula_response(
+    formula: str, table: Any, y: Any = None, sources: Sequence[Column] = ()
+) -> Any:
     """The response. A ``y``, as scikit-learn's tools pass it, wins."""
     opened, response = open_frame(table, "A formula"), Formula(formula).response
     if y is not None:
-        if response and response.derived:
-            _refuse_untransformed(parse_expression(response.name), opened, y)
-        return y
+        if not (response and response.derived):
+            return y
+        _refuse_untransformed(parse_expression(response.name), opened, y)
+        return y if isinstance(y, jax.Array) else _named(read_column(y, "y"), response.name)
     if response is None:
         raise ValueError(f"The formula {formula!r} has no response. Write 'y ~ ...' or pass y.")
     if not response.derived:
         return opened.column(opened.position(response.name))
-    values = cell_values(parse_expression(response.name).compute(opened.cells))
-    return pd.Series(values, name=response.name, copy=False)  # The name says that it is done.
+    return _named(compute_new(parse_expression(response.name), opened, sources), response.name)
+
+
+def _named(cells: Cells, expression: str) -> pd.Series:
+    """The name tells later steps, which may not get its columns, that ``y`` is transformed."""
+    return pd.Series(cell_values(cells), name=expression, copy=False)
 
 
 def _refuse_untransformed(response: Expression, table: Table, y: Any) -> None:
@@ -40,10 +57,9 @@ def _refuse_untransformed(response: Expression, table: Table, y: Any) -> None:
         return
     given = read_column(y, "y")
     if all(column in table for column in response.variables):
-        if same_cells(given, response.compute(table.cells)):
-            return
+        distance = _distance(given, response.compute(table.cells))
         for column in response.variables:
-            if same_cells(given, table.cells(column)):
+            if _distance(given, table.cells(column)) < distance / 2:
                 raise ValueError(
                     f"y holds the column {column!r}, but the formula's response is "
                     f"{response.text!r}. Pass the transformed values as y, or leave y out."
@@ -54,6 +70,14 @@ def _refuse_untransformed(response: Expression, table: Table, y: Any) -> None:
             "may not be transformed already. Keep those columns in X and leave y out, or pass the "
             f"transformed values as pandas.Series(values, name={response.text!r})."
         )
+
+
+def _distance(first: Cells, second: Cells) -> float:
+    """The mean one, so that rounded values are still near their column."""
+    if first.coded or second.coded or len(first.values) != len(second.values):
+        return 0 if same_cells(first, second) else np.inf
+    gaps = abs(first.numbers().astype(np.float64) - second.numbers())
+    return float(gaps[np.isfinite(gaps)].sum() / len(gaps))
 
 
 def _is_unchanged(response: Expression, given: Cells) -> bool:

@@ -1,15 +1,16 @@
 """A formula's response and terms, resolved against a table's columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxcart.data.formulas.expressions import parse_expression
-from jaxcart.data.formulas.words import Word, read_words, spell, split_outermost
+from jaxcart.data.formulas.words import Word, form_of, read_words, spell, split_outermost
 from jaxcart.data.tables import Table
 
 _CONDITIONS = {"<", "<=", ">", ">=", "==", "!=", "&", "!"}
+_PLUS, _MINUS = Word("symbol", "+"), Word("symbol", "-")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Formula:
             self.response = self._response(left)
             if "+" in _symbols(right) and _symbols(right) & _CONDITIONS:
                 raise SyntaxError("A condition beside other terms needs brackets: a + (x > 3).")
-            self._items = list(_items(right))
+            self._items = _one_name_each(_without_double_signs(_items(right)))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -137,6 +138,30 @@ def _items(parts: list[list[Word]]) -> Iterator[Variable | Word]:
             raise SyntaxError("There are no random effects or parts. For 'or', write I(a | b).")
         else:
             yield _variable([part]) if len(part) > 1 or first.kind == "name" else first
+
+
+def _without_double_signs(items: Iterable[Variable | Word]) -> list[Variable | Word]:
+    """``a + + b`` is ``a + b``, and ``a + -1`` is ``a - 1``."""
+    kept: list[Variable | Word] = []
+    for item in items:
+        if item == _PLUS and kept[-1:] in ([_PLUS], [_MINUS]):
+            continue
+        is_number = isinstance(item, Word) and item.kind == "number"
+        if is_number and kept[-2:] in ([_PLUS, _MINUS], [_MINUS, _MINUS]):
+            kept[-2:] = [_MINUS if kept[-2] == _PLUS else _PLUS]
+        kept.append(item)
+    return kept
+
+
+def _one_name_each(items: list[Variable | Word]) -> list[Variable | Word]:
+    """An expression keeps its first spelling, so that another one removes or repeats it."""
+    first: dict[object, Variable] = {}
+    return [
+        first.setdefault(form_of(item.name), item)
+        if isinstance(item, Variable) and item.derived
+        else item
+        for item in items
+    ]
 
 
 def check_formula(formula: str) -> None:

@@ -83,3 +83,9 @@ def split_outermost(words: Sequence[Word]) -> list[list[Word]]:
     if depth:
         raise SyntaxError("Its brackets do not match.")
     return parts
+
+
+def form_of(source: str) -> tuple[object, ...]:
+    """The same for ``x^2``, ``x**2`` and ``x^2.0``."""
+    words = (Word("symbol", "^") if word.symbol == "**" else word for word in read_words(source))
+    return tuple(float(word.text) if word.kind == "number" else word for word in words)
