@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
 
 from jaxcart.core.folds import Folds
-from jaxcart.data import Column, count_rows, formula_response, read_weights, take_rows
+from jaxcart.data import Column, count_rows, drop_columns, formula_response, read_weights, take_rows
 from jaxcart.data.readers import is_arrow_column
 from jaxcart.data.tables import is_table, open_table
 from jaxcart.data.targets import check_length, live_rows, read_classes, read_column, same_cells
@@ -37,6 +37,7 @@ class Sample:
     fit_params: Mapping[str, Any] = field(default_factory=dict)
     # What metadata routing gives each callable scorer. The weights then go only where it says.
     score_params: Mapping[str, Mapping[str, Any]] | None = None
+    dropped: tuple[str, ...] = ()  # The columns that were left out of `X`.
 
     @property
     def n_rows(self) -> int:
@@ -62,7 +63,11 @@ class Sample:
         X, y, weight, groups = (
             _take(values, rows) for values in (self.X, self.y, self.weight, self.groups)
         )
-        return Sample(X, y, weight, groups, take_each(self.fit_params), score_params)
+        return Sample(X, y, weight, groups, take_each(self.fit_params), score_params, self.dropped)
+
+    def without(self, names: tuple[str, ...]) -> "Sample":
+        """Less those of the columns that ``X`` has."""
+        return replace(self, X=without_columns(self.X, names), dropped=names)
 
     def present(self) -> "Sample":
         """Without the rows of weight 0."""
@@ -88,8 +93,13 @@ class Sample:
             options.setdefault(f"{prefix}sample_weight", self.weight)
         if self.groups is not None and is_routed(model, "groups"):
             options.setdefault("groups", self.groups)
-        with keeping_groups(model, self.groups):
-            model.fit(*self.arguments, **options)
+        try:
+            with keeping_groups(model, self.groups):
+                model.fit(*self.arguments, **options)
+        except Exception as error:
+            for name in (name for name in self.dropped if repr(name) in str(error)):
+                error.add_note(f"{name!r} is the target or an index, so it was left out of X.")
+            raise
         return model
 
     def task(self, model: Any) -> Task:
@@ -205,6 +215,10 @@ def shared_response(
                 "scores cannot be compared. Give all models the same target."
             )
     return y
+
+
+def without_columns(X: Any, names: tuple[str, ...]) -> Any:
+    return drop_columns(X, names) if names and is_table(X) else X
 
 
 def as_read_by(model: Any, X: Any) -> Any:

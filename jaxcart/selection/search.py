@@ -33,10 +33,11 @@ from jaxcart.selection.sample import (
     loss_matrix_of,
     read_sample,
     read_scored,
+    without_columns,
 )
 from jaxcart.selection.scores import Scores, summarize
 from jaxcart.selection.scoring import Scorer, Scoring, own_score, resolve_scoring
-from jaxcart.selection.targets import columns_to_drop, without
+from jaxcart.selection.targets import columns_to_drop
 from jaxcart.training.request import Options
 
 if TYPE_CHECKING:
@@ -194,7 +195,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         sample = read_sample(X, y, sample_weight, groups, formulas=formulas, fit_params=fit_params)
         dropped = columns_to_drop(self.estimator, formulas, X, target_columns(X, y, formulas))
         metadata = {"groups": groups, "sample_weight": sample_weight, **fit_params}
-        grid = self._grid(candidates, replace(sample, X=without(sample.X, dropped)), metadata)
+        grid = self._grid(candidates, sample.without(dropped), metadata)
         n_candidates, n_folds = len(grid.candidates), len(grid.folds)
         if not callable(self.scoring):  # Else its keys are known only once it has been called.
             self._deciding_key(list(grid.scoring.scorers))
@@ -283,7 +284,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         return np.column_stack([self.cv_results_[f"split{fold}_test_{key}"] for fold in folds])
 
     def _features(self, X: Any) -> Any:
-        return without(X, vars(self).get("_target_columns_", ()))
+        return without_columns(X, vars(self).get("_target_columns_", ()))
 
     def _given_scoring(self) -> Any:
         has_costs = self.scoring is None and loss_matrix_of(self.estimator) is not None

@@ -1,6 +1,6 @@
 """Keeping the target out of the features, when both come in one table."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
-from jaxcart.data import Column, drop_columns, response_columns, split_target
+from jaxcart.data import Column, response_columns, split_target
 from jaxcart.data.formulas.response import response_expression
 from jaxcart.data.formulas.sources import read_sources
 from jaxcart.data.tables import is_frame, is_table, open_columns, open_table
@@ -34,7 +34,8 @@ class SharedRows:
     def for_model(self, model: Any) -> Sample:
         """The rows without the target."""
         names = columns_to_drop(model, formulas_of(model), self.sample.X, self.withheld)
-        return replace(self.sample, X=as_read_by(model, without(self.sample.X, names)))
+        sample = self.sample.without(names)
+        return replace(sample, X=as_read_by(model, sample.X))
 
 
 def share_rows(
@@ -108,11 +109,6 @@ def columns_to_drop(
             "position, which leaving it out would shift. Drop it from X, or pick columns by name."
         )
     return () if dropped == table.names else dropped  # As for an autoencoder.
-
-
-def without(X: Any, names: Collection[str]) -> Any:
-    """``X`` less those of the columns that it has."""
-    return drop_columns(X, names) if names and is_table(X) else X
 
 
 def _are_positions(columns: Any) -> bool:

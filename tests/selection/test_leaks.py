@@ -167,6 +167,9 @@ def test_doubtful_targets_among_the_features_are_named():
             jc.cross_validate(jc.CARTClassifier(), X, y)
     with pytest.warns(UserWarning, match="'y' equals y"):
         jc.cross_validate(jc.CARTClassifier(), table, table["y"].to_numpy())
+    dropping = make_pipeline(FunctionTransformer(lambda X: X.drop(columns="y")), Ridge())
+    with pytest.raises(KeyError, match="'y' is the target or an index"):
+        jc.cross_validate(dropping, TABLE, TABLE["y"])
     by_position = make_pipeline(ColumnTransformer([("x", "passthrough", [1])]), Ridge())
     with pytest.raises(ValueError, match="by position"):
         jc.cross_validate(by_position, TABLE, TABLE["y"])
