@@ -11,7 +11,8 @@ from jaxcart.data.columns import Kind
 from jaxcart.data.identity import Level, as_levels
 from jaxcart.data.times import spell_time, to_seconds
 
-_SCANNED_ROWS = 1 << 14
+_FIRST_ROWS = 1 << 14
+_FEW_LEVELS = 8  # A search for each is quicker than one pass that marks all.
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,11 @@ class Cells:
         """Whether each level occurs in the ``live`` rows (None: all)."""
         codes = self.values if live is None else self.values[live]
         used = np.zeros(len(self.levels) + 1, bool)
-        for start in range(0, len(codes), _SCANNED_ROWS):
-            used[codes[start : start + _SCANNED_ROWS]] = True
-            if used[:-1].all():  # Mostly at once.
-                break
+        used[codes[:_FIRST_ROWS]] = True  # Mostly these have all.
+        if len(open_codes := np.flatnonzero(~used[:-1])) > _FEW_LEVELS:
+            used[codes] = True
+        else:
+            used[open_codes] = [(codes == code).any() for code in open_codes.tolist()]
         return used[:-1]
 
     def recode(self, by_level: Iterable[Any], missing: Any, dtype: Any) -> np.ndarray:

@@ -87,6 +87,9 @@ def read_training(
     else:
         design = Formula(formula).resolve(table)
         _check_terms(formula, design, interactions)
+        table = table.reusing(
+            name for own in design.derived for name in parse_expression(own).variables
+        )
         if y is not None and not any(name in table for name in response_columns(formula)):
             given = table.names
         y = formula_response(formula, table.native, y)

@@ -26,7 +26,7 @@ def encode_column(column: Column, cells: Cells, unseen: float = np.nan) -> np.nd
     """Floats, with ``unseen`` for a category that is none of the column's levels."""
     if column.empty:
         return np.full(len(cells.values), np.nan, np.float32)
-    if not column.categorical:
+    if not column.categorical or column.kind == cells.kind == "boolean":
         return as_fitted(column, cells).numbers()
     cells, codes = find_levels(column, cells)
     return _as_codes(column, cells, (unseen if code < 0 else code for code in codes))

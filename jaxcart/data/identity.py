@@ -213,6 +213,8 @@ def _are_plainly_distinct(levels: Sequence[Any]) -> bool:
         return str not in types
     joined = _fold("\0".join(levels)).replace(" \0", "\0").replace("\0 ", "\0")
     texts = set(joined.split("\0"))
+    if joined.replace("\0", "").isdigit():  # Such as postal codes.
+        return len({text.lstrip("0") for text in texts}) == len(levels)
     others = _NOT_A_WORD.findall(f"\0{joined}") + list(texts.intersection(_WORDS))
     buckets = {_bucket(_parse(text)) for text in others}
     return len(texts) == len(levels) and len(buckets) == len(others)

@@ -91,6 +91,7 @@ class Schema:
             What messages call the model.
         """
         table = open_table(X) if self.derived is None else open_frame(X, "A formula")
+        table = table.reusing(column.name for column in self.sources)
         names = self._names_in(table, owner)
 
         def encode(position: int) -> np.ndarray:

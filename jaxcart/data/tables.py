@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import takewhile
@@ -31,6 +31,8 @@ class Table:
     native: Any
     names: tuple[str, ...]
     named: bool
+    # Columns that are read several times, such as those in a formula's expressions.
+    reused: dict[str, Cells | None] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
@@ -85,7 +87,14 @@ class Table:
         return np.asarray(self.native[:, position])
 
     def cells(self, name: str) -> Cells:
-        return read_cells(self.column(self.position(name)), f"Column {name!r}")
+        if (cells := self.reused.get(name)) is None:
+            cells = read_cells(self.column(self.position(name)), f"Column {name!r}")
+        if name in self.reused:
+            self.reused[name] = cells
+        return cells
+
+    def reusing(self, names: Iterable[str]) -> "Table":
+        return replace(self, reused=dict.fromkeys(names))
 
 
 def are_numbered(names: tuple[str, ...]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.dummy import DummyClassifier
 
 import jaxcart as jc
 from jaxcart.data import read_training
@@ -192,7 +193,7 @@ def test_levels_that_differ_only_in_spelling_stay_distinct():
         model.predict(table.assign(v="aA"))
     for values in {"y": table["v"]}, {"y": i % 2, "groups": table["v"]}:
         with pytest.warns(UserWarning, match="differ only in spelling"):
-            jc.cross_validate(jc.CARTClassifier(), table[["x"]], **values, cv=3)
+            jc.cross_validate(DummyClassifier(), table[["x"]], **values, cv=3)
 
 
 @pytest.mark.parametrize(

@@ -40,11 +40,6 @@ def test_tree_and_pruning_path_are_scikit_learns(criterion):
     np.testing.assert_allclose(table["rel_error"] * root, path.impurities, rtol=1e-7)
 
 
-def expected_failures(estimator):
-    reason = "size limits and bootstraps count rows, so a weight is not a repeated row"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
-
-
 @parametrize_with_checks(
     [
         CARTClassifier(),
@@ -52,7 +47,8 @@ def expected_failures(estimator):
         RandomForestClassifier(n_estimators=10),
         RandomForestRegressor(n_estimators=10),
     ],
-    expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
+    if check.func.__name__ == "check_sample_weight_equivalence_on_dense_data":
+        pytest.xfail("size limits and bootstraps count rows, so a weight is not a repeated row")
     check(estimator)

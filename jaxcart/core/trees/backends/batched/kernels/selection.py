@@ -1,6 +1,7 @@
 """What guards the use of the shared-memory kernel."""
 
 import functools
+import warnings
 from typing import Any
 
 import jax
@@ -15,7 +16,6 @@ from jaxcart.core.trees.criteria.sums import Encoding, RowStats
 from jaxcart.core.trees.growing.histograms import Source
 from jaxcart.core.trees.growing.schedule import Schedule
 from jaxcart.core.trees.growing.spans import Spans
-from jaxcart.data.messages import warn
 
 _ROWS = 10_000
 
@@ -37,10 +37,11 @@ def _shared_memory_works(device: Any) -> bool:
     except Exception as error:  # Lowering, compiling and launching each fail in their own way.
         problem = f"{type(error).__name__}: {str(error)[:200]}"
     if problem:
-        warn(
+        warnings.warn(
             f"The shared-memory histogram kernel does not work with JAX {jax.__version__} on "
             f"{device.device_kind} ({problem}). A slower kernel will grow the same trees.",
             RuntimeWarning,
+            stacklevel=2,
         )
     return problem is None
 
