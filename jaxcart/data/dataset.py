@@ -74,9 +74,8 @@ def read_training(
     """Check and encode what was passed to ``fit``.
 
     ``interactions`` says whether the model is a linear one, whose formulas have ``a:b`` and
-    ``y ~ 1``, and for which levels have no ranks.
-    With ``keep_narrow``, a NumPy array of 8- or 16-bit numbers is left as it is, for a model that
-    converts a few rows at a time.
+    ``y ~ 1``, and for which levels have no ranks. With ``keep_narrow``, a NumPy array of 8- or
+    16-bit numbers is left as it is, for a model that converts a few rows at a time.
     """
     table = open_table(X) if formula is None else open_frame(X, "A formula")
     _refuse_empty(table)

@@ -145,11 +145,13 @@ def _agree(first: Any, second: Any) -> bool:
 
 
 def _twins(number: Any) -> tuple[float, ...]:
-    """A float16 is read as its few printed digits, or it was widened to many more."""
-    if not (isinstance(number, float) and abs(number) < 1024):
+    """A fraction in the 15 digits of a formula's factor, and a float16 printed or widened."""
+    if not isinstance(number, float):
         return ()
-    widened, printed = readings = float(np.float16(number)), as_level(np.float16(number))
-    return (widened, float(printed)) if number in readings and len(repr(widened)) > 9 else ()
+    narrow = np.float16(number if abs(number) < 1024 else 0)
+    readings = float(narrow), float(str(narrow))
+    is_narrow = number in readings and len(repr(readings[0])) > 9
+    return float(f"{number:.15g}"), *(readings if is_narrow else ())
 
 
 class LevelIndex:
@@ -188,8 +190,9 @@ class LevelIndex:
         codes = self.alike(level)
         if len(codes) == 1:
             return codes[0]
-        if not codes and (twins := self.exact.keys() & _twins(meaning(level))):
-            return self.exact[twins.pop()]
+        for twin in _twins(meaning(level)):
+            if twin in self.exact:
+                return self.exact[twin]
         if _expecting_new_levels.get():
             return -1
         if codes:

@@ -93,13 +93,10 @@ def columns_to_drop(
     # A formula leaves out its own response. One such as I(cost / area) may use `area`.
     if min(map(len, responses)) > 1 or not any(isinstance(part, Pipeline) for part in parts):
         withheld -= set.intersection(*responses)
-    picks = [
-        pick for part in parts if isinstance(part, ColumnTransformer) for pick in part.transformers
-    ]
-    by_position = any(_are_positions(columns) for *_, columns in picks)
+    by_position = any(_are_positions(columns) for part in parts for *_, columns in _picks(part))
     if not (is_ours or by_position):
         withheld |= set(table.names) - set(table.variables)
-    for _, step, columns in picks:
+    for _, step, columns in _picks(_first_step(model)):
         if step == "drop" and not isinstance(columns, slice):  # It must find what it drops.
             withheld -= set(np.ravel(columns).tolist())
     dropped = tuple(name for name in table.names if name in withheld)
@@ -109,6 +106,15 @@ def columns_to_drop(
             "position, which leaving it out would shift. Drop it from X, or pick columns by name."
         )
     return () if dropped == table.names else dropped  # As for an autoencoder.
+
+
+def _first_step(model: Any) -> Any:
+    model = unwrapped(model)
+    return _first_step(model[0]) if isinstance(model, Pipeline) else model
+
+
+def _picks(part: Any) -> Sequence[tuple[str, Any, Any]]:
+    return part.transformers if isinstance(part, ColumnTransformer) else ()
 
 
 def _are_positions(columns: Any) -> bool:

@@ -66,7 +66,7 @@ def _replace(path: Path, content: bytes) -> None:
             owners = target.stat()
             for user, group in (None, owners.st_gid), (owners.st_uid, None):
                 # Only root may give a file away, and Windows has no owners of this kind.
-                with contextlib.suppress(PermissionError, AttributeError):
+                with contextlib.suppress(OSError, AttributeError):
                     shutil.chown(draft, user, group)  # type: ignore[arg-type]
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -107,9 +107,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             _check_format(metadata, path)
             try:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                model = Decoder(tensors.__getitem__).decode(
-                    json.loads(_structure(metadata, tensors))
-                )
+                structure = json.loads(_structure(metadata, tensors))
+                model = Decoder(tensors.__getitem__).decode(structure)
             except Exception as error:  # A damaged description can fail in any way.
                 raise ValueError(f"{path} does not hold a valid model: {error}") from error
     except safetensors.SafetensorError as error:

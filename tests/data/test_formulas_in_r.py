@@ -167,6 +167,15 @@ def test_a_y_that_may_not_be_transformed_is_refused():
     assert model.score(X, np.log(price).rename("log(price)")) == model.score(rows) > 0.9
     dear = jc.LogisticRegression(formula="I(price > 3) ~ x", alpha=0.01)
     assert dear.fit(X, price > 3).score(X, price > 3) == dear.fit(rows).score(rows)
+    with pytest.raises(ValueError, match="may or may not be transformed"):
+        dear.set_params(formula="!price ~ x").fit(X, price > 3)
+
+
+@pytest.mark.parametrize("term", ["factor(z - floor(z))", "factor(rest)"])
+def test_levels_that_rounding_made_are_found_again_row_by_row(term):
+    rows = pd.DataFrame({"z": i / 10, "rest": i / 10 % 1, "y": np.sin(i)})
+    model = fit(f"y ~ {term}", rows)
+    assert_allclose([model.predict(rows[row : row + 1])[0] for row in i], model.predict(rows))
 
 
 @pytest.mark.parametrize(

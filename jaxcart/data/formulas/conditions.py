@@ -117,6 +117,4 @@ def _on_one_scale(
         )
     is_narrow = np.float32 in (cells.values.dtype, other.values.dtype) and not literal
     width = np.float32 if is_narrow else np.float64  # So that a float32 0.1 equals 0.1.
-    return numbers.astype(width, copy=False), as_numbers(other, expression).astype(
-        width, copy=False
-    )
+    return np.asarray(numbers, width), np.asarray(as_numbers(other, expression), width)

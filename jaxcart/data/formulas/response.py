@@ -84,6 +84,10 @@ def _is_unchanged(response: Expression, given: Cells) -> bool:
     """Whether both readings are the same, as for ``I(y > 0)`` and booleans."""
     if len(response.variables) > 1:
         return False
-    if given.kind == "boolean":  # A condition's result, whatever it compares.
-        return response.compute(lambda name: Cells("numeric", np.empty(0))).kind == "boolean"
-    return same_cells(given, response.compute(lambda name: given))
+    try:
+        again = response.compute(lambda name: given)
+    except ValueError:  # These values are not of the column's kind, so they are the response.
+        return True
+    if given.kind == again.kind == "boolean":  # A condition's result, unless that is ``!y``.
+        return bool((given.values == again.values).any())
+    return same_cells(given, again)
