@@ -46,7 +46,7 @@ def _sum_pieces(job, pieces, values):
         stats=replace(source.stats, limbs=() if values is None else (values,)),
         schedule=replace(source.schedule, backend=Backend.CPU_BLOCKS, tile=128),
     )
-    return tiled.count(replace(job, source=source, spans=spans))[-1]
+    return job.accumulate(tiled.count(replace(job, source=source, spans=spans))[-1])
 
 
 class Program(NamedTuple):

@@ -23,8 +23,13 @@ class Backend(Enum):
 
     @property
     def is_gpu(self) -> bool:
-        """Each kernel costs a launch, and each loop of unknown length a wait for the host."""
+        """Each kernel costs a launch, however little it does."""
         return self in (Backend.GPU, Backend.HOPPER)
+
+    @property
+    def accumulates(self) -> bool:
+        """Its histograms hold running totals, which cost its kernel nothing and XLA a pass."""
+        return self is Backend.HOPPER
 
     @property
     def has_float64(self) -> bool:

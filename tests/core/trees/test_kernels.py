@@ -52,7 +52,7 @@ def make_inputs(shape):
     return (binned, target, listed, Spans(bounds[::2], sizes.astype(np.int32))), codes, label
 
 
-def with_numpy(inputs, codes, label, columns):
+def with_numpy(inputs, codes, label, columns, kernel=None):
     binned, target, listed, spans = inputs
     widths = np.array(binned.layout.widths)[columns[0]]
     tables = np.zeros(
@@ -65,6 +65,9 @@ def with_numpy(inputs, codes, label, columns):
                 tables, (np.ones(len(codes), int), *target.limbs), strict=True
             ):
                 np.add.at(table[slot], (label[rows], first + codes[rows, column]), values[rows])
+    if kernel == "shared_memory":
+        lanes = np.split(tables, np.cumsum(widths)[:-1], -1)
+        return np.concatenate([lane.cumsum(-1) for lane in lanes], -1)
     return tables
 
 
@@ -74,6 +77,10 @@ BACKENDS = {
     "shared_memory": Backend.HOPPER,
     "one_hot": Backend.TPU,
 }
+
+
+def on_any_machine():
+    return nullcontext() if backend_for(jax.devices()[0]) is Backend.HOPPER else as_a_gpu()
 
 
 def jitted(kernel, draws=None):
@@ -91,18 +98,26 @@ def test_kernel_equals_numpy(kernel, shape):
     """Without a Hopper GPU, this still proves how spans are cut into pieces and put together."""
     inputs, codes, label = make_inputs(shape)
     columns = np.tile(np.arange(len(SHAPES[shape][1])), (len(inputs[3].size), 1))
-    with nullcontext() if backend_for(jax.devices()[0]) is Backend.HOPPER else as_a_gpu():
+    with on_any_machine():
         found = jitted(kernel)(inputs)
-    np.testing.assert_array_equal(found, with_numpy(inputs, codes, label, columns))
+    np.testing.assert_array_equal(found, with_numpy(inputs, codes, label, columns, kernel))
 
 
-@pytest.mark.parametrize("kernel", ["tiled", "scatter", "one_hot"])
-def test_each_slot_counts_the_columns_it_drew(kernel):
+@pytest.mark.parametrize("draws", [5, 21])
+@pytest.mark.parametrize("kernel", BACKENDS)
+def test_each_slot_counts_the_columns_it_drew(kernel, draws):
     inputs, codes, label = make_inputs("sums")
-    drawn = np.random.default_rng(1).integers(29, size=(4, 5)).astype(np.int32)
-    np.testing.assert_array_equal(
-        jitted(kernel, 5)(inputs, drawn), with_numpy(inputs, codes, label, drawn)
-    )
+    drawn = np.random.default_rng(1).integers(29, size=(4, draws)).astype(np.int32)
+    with on_any_machine():
+        found = jitted(kernel, draws)(inputs, drawn)
+    np.testing.assert_array_equal(found, with_numpy(inputs, codes, label, drawn, kernel))
+
+
+def test_a_histogram_too_large_for_shared_memory_also_holds_running_totals(monkeypatch):
+    monkeypatch.setattr(shared_memory, "_SHARED_BYTES", 16)
+    inputs, codes, label = make_inputs("mixed")
+    expected = with_numpy(inputs, codes, label, np.tile(np.arange(5), (8, 1)), "shared_memory")
+    np.testing.assert_array_equal(jitted("shared_memory")(inputs), expected)
 
 
 def test_one_hot_digits_carry_the_largest_limbs():
@@ -141,6 +156,13 @@ def test_shared_memory_kernel_lowers_for_cuda(shape):
     assert "mosaic_gpu" in lowered.as_text()
 
 
+def test_the_kernels_own_check_lowers_for_cuda_and_passes():
+    traced = jax.jit(functools.partial(selection._count)).trace(*selection._check_inputs())
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    with on_any_machine():
+        assert selection._shared_memory_works.__wrapped__(jax.devices()[0])
+
+
 def cannot_build(job):
     raise NotImplementedError("no such operation")
 
@@ -156,9 +178,7 @@ def test_a_broken_kernel_gives_way_to_the_scatter_with_one_warning(monkeypatch, 
     monkeypatch.setattr(shared_memory, "count", lambda job: jax.device_put(broken(job)))
     check = functools.cache(selection._shared_memory_works.__wrapped__)
     monkeypatch.setattr(selection, "_shared_memory_works", check)
-    monkeypatch.setattr(
-        selection, "_both_histograms", functools.partial(selection._both_histograms)
-    )
+    monkeypatch.setattr(selection, "_count", functools.partial(selection._count))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         chosen = [selection.checked(Backend.HOPPER, jax.devices()[0]) for _ in range(2)]

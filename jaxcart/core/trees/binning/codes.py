@@ -26,7 +26,7 @@ class Binned:
     # The levels that a rule on each feature must place to route every row; too many if it has gaps.
     levels_needed: Integer[AnyArray, " features"]
     layout: Layout
-    # A CPU's second copy of the codes. It can keep one column in its cache, but not all rows.
+    # A second copy of the codes, since a cache can keep one column, but not all rows.
     by_column: Integer[AnyArray, "columns rows"] | None = None
 
     def may_fail(self, rules: Rules) -> jax.Array:
@@ -36,6 +36,10 @@ class Binned:
     def codes(self, rows: jax.Array, column: jax.Array, get: Any = take) -> jax.Array:
         if self.by_column is not None:
             return get(self.by_column, column, rows).astype(jnp.int32)
+        return self.codes_in_rows(rows, column, get)
+
+    def codes_in_rows(self, rows: jax.Array, column: jax.Array, get: Any = take) -> jax.Array:
+        """For several columns of each row, which a GPU reads at once."""
         return self.layout.unpack(get(self.words, rows, self.layout.word_of(column)), column)
 
     def threshold(self, column: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
@@ -89,6 +93,12 @@ def pack(codes: jax.Array, layout: Layout) -> jax.Array:
     spare = layout.n_words * per_word - codes.shape[1]
     codes = jnp.pad(codes.astype(jnp.uint32), ((0, 0), (0, spare)))
     return sum((codes[:, k::per_word] << (k * layout.bits) for k in range(per_word)), jnp.uint32(0))
+
+
+def unpack_columns(words: jax.Array, layout: Layout) -> jax.Array:
+    """What `Binned.by_column` holds."""
+    codes = lax.bitcast_convert_type(words, jnp.dtype(f"uint{layout.bits}"))
+    return codes.reshape(len(words), -1).T[: len(layout.widths)]
 
 
 def to_key(values: jax.Array) -> jax.Array:

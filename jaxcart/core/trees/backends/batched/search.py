@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxcart.core.backend import Backend
 from jaxcart.core.trees.criteria.sums import Sums
@@ -24,17 +25,28 @@ class DenseHistograms(Histograms):
     sums: Sums  # [nodes, classes, cells]
 
     def of(self, lanes: Lanes) -> Sums:
-        shape = *self.sums[0].shape[:2], lanes.columns.shape[1], -1
-        parts = (channel[..., lanes.cells].reshape(shape) for channel in self.sums)
-        return tuple(part[..., -lanes.group.bins :].transpose(3, 1, 0, 2) for part in parts)
+        parts = self._with_missing(lanes)
+        if self.backend.accumulates:
+            parts = tuple(
+                jnp.diff(part, axis=0, prepend=jnp.zeros_like(part[:1])) for part in parts
+            )
+        return tuple(part[-lanes.group.bins :] for part in parts)
+
+    def running(self, lanes: Lanes) -> Sums:
+        """The running totals of `of`."""
+        if not self.backend.accumulates:
+            return _running_totals(self.of(lanes), self.backend)
+        parts = self._with_missing(lanes)
+        has_missing = lanes.binned.layout.has_missing
+        return tuple(part[1:] - part[0] for part in parts) if has_missing else parts
 
     def best_threshold(self, lanes: Lanes, score: Score) -> Cut:
-        return self._best_prefix(self.of(lanes), lanes, score)
+        return _best_prefix(self.running(lanes), lanes, score)
 
     def best_in_order(self, lanes: Lanes, score: Score, keys: jax.Array, wanted: Any) -> Cut:
         order = _order(keys)
         in_order = tuple(along(part, order[:, None]) for part in self.of(lanes))
-        cut = self._best_prefix(in_order, lanes, score)
+        cut = _best_prefix(_running_totals(in_order, self.backend), lanes, score)
         return replace(cut, place=along(order, cut.place[None])[0])
 
     def best_subset(self, lanes: Lanes, score: Score, n_bits: int, wanted: Any) -> Cut:
@@ -54,12 +66,20 @@ class DenseHistograms(Histograms):
         total = tuple(channel.sum(0, dtype=channel.dtype) for channel in sums)
         return _best_of(tuple(map(sum_subsets, sums)), total, lanes, score)
 
-    def _best_prefix(self, sums: Sums, lanes: Lanes, score: Score) -> Cut:
-        running = _running_totals(sums, self.backend)
-        cut = _best_of(running, tuple(channel[-1] for channel in running), lanes, score)
-        rows = count_rows(running)
-        above = (rows <= along(rows, cut.place[None])).sum(0, dtype=jnp.int32)
-        return replace(cut, above=jnp.minimum(above, len(rows) - 1))
+    def _with_missing(self, lanes: Lanes) -> Sums:
+        shape = *self.sums[0].shape[:2], lanes.columns.shape[1], -1
+        parts = (channel[..., lanes.cells].reshape(shape) for channel in self.sums)
+        sums = tuple(part.transpose(3, 1, 0, 2) for part in parts)
+        if not self.backend.accumulates:
+            return sums
+        return with_layout_constraint(sums, Layout((2, 1, 3, 0)))  # As they are: no copy is needed.
+
+
+def _best_prefix(running: Sums, lanes: Lanes, score: Score) -> Cut:
+    cut = _best_of(running, tuple(channel[-1] for channel in running), lanes, score)
+    rows = count_rows(running)
+    above = (rows <= along(rows, cut.place[None])).sum(0, dtype=jnp.int32)
+    return replace(cut, above=jnp.minimum(above, len(rows) - 1))
 
 
 def along(values: jax.Array, places: jax.Array) -> jax.Array:

@@ -47,7 +47,18 @@ class Job:
         """[pages, entries, lanes]."""
         lanes = lax.iota(jnp.int32, len(self.widths))
         columns = lanes if self.drawn is None else take(self.drawn, tile.slot)
-        return self.source.binned.codes(rows[..., None], columns)
+        return self.source.binned.codes_in_rows(rows[..., None], columns)
+
+    def accumulate(self, histograms: jax.Array) -> jax.Array:
+        """The running totals of each lane."""
+        lanes = np.cumsum([0, *self.source.binned.layout.lanes(self.source.draws)])
+        groups = jnp.split(histograms, self.offsets[lanes[1:-1]], -1)
+
+        def of_group(cells: jax.Array, n_lanes: int) -> jax.Array:
+            by_lane = cells.reshape(*cells.shape[:2], n_lanes, -1)
+            return jnp.cumsum(by_lane, -1, cells.dtype).reshape(cells.shape)
+
+        return jnp.concatenate(list(map(of_group, groups, np.diff(lanes).tolist())), -1)
 
 
 @dataclass(frozen=True)
@@ -75,5 +86,5 @@ class Copies:
     def merge(self, histograms: jax.Array) -> jax.Array:
         """In place. Without the barriers, XLA copies the slots' own and not the extra ones."""
         n_slots = len(self.count)
-        extra = lax.optimization_barrier(histograms[n_slots:])
-        return lax.optimization_barrier(histograms.at[self.owner].add(extra, **DROP))[:n_slots]
+        extra, owner = lax.optimization_barrier((histograms[n_slots:], self.owner))
+        return lax.optimization_barrier(histograms.at[owner].add(extra, **DROP))[:n_slots]

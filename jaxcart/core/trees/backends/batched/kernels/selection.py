@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -27,13 +28,14 @@ def checked(backend: Backend, device: Any) -> Backend:
 
 @functools.cache
 def _shared_memory_works(device: Any) -> bool:
-    """Check the kernel against the scatter, since a JAX release may break what it is built on."""
+    """Check the kernel against NumPy, since a JAX release may break what it is built on."""
     try:
+        inputs = _check_inputs()
         with jax.enable_x64(True):
-            inputs = jax.device_put(_check_inputs(), device)
-            both = jax.jit(_both_histograms)
-            ours, reference = jax.device_get(both(*inputs))
-        problem = None if all(map(np.array_equal, ours, reference)) else "its sums are wrong"
+            found = jax.device_get(jax.jit(_count)(*jax.device_put(inputs, device)))
+        problem = (
+            None if all(map(np.array_equal, found, _expected(*inputs))) else "its sums are wrong"
+        )
     except Exception as error:  # Lowering, compiling and launching each fail in their own way.
         problem = f"{type(error).__name__}: {str(error)[:200]}"
     if problem:
@@ -46,12 +48,26 @@ def _shared_memory_works(device: Any) -> bool:
     return problem is None
 
 
-def _both_histograms(binned: Binned, stats: RowStats, listed: jax.Array, spans: Spans) -> list[Any]:
-    def count(backend: Backend) -> Any:
-        schedule = Schedule(backend, 1, _ROWS, 4, 4, 0, 512, 0, 0)
-        return kernels.count(Job(Source(binned, stats, schedule, None), listed, spans))
+def _count(binned: Binned, stats: RowStats, listed: Any, spans: Spans, drawn: Any) -> list[Any]:
+    """The sums of the limb in all columns, and the counts in those drawn."""
+    source = Source(binned, stats, Schedule(Backend.HOPPER, 1, _ROWS, 4, 4, 0, 512, 0, 0), None)
+    drawing = replace(source, draws=drawn.shape[1])
+    jobs = Job(source, listed, spans), Job(drawing, listed, spans, drawn)
+    return [kernels.count(jobs[0])[1], kernels.count(jobs[1])[0]]
 
-    return [count(Backend.HOPPER), count(Backend.GPU)]
+
+def _expected(binned: Any, stats: Any, listed: Any, spans: Any, drawn: Any) -> list[np.ndarray]:
+    codes, found = binned.words.view(np.uint8), []
+    everything = np.tile(np.arange(len(binned.layout.widths)), (len(drawn), 1))
+    for columns, addends in (everything, stats.limbs[0]), (drawn, np.ones(_ROWS, int)):
+        sums = np.zeros((len(columns), 2, columns.shape[1], 256), np.int64)
+        for own, lanes, start, size in zip(sums, columns, spans.start, spans.size, strict=True):
+            rows = listed[start : start + size, None]
+            np.add.at(
+                own, (stats.label[rows], range(len(lanes)), codes[rows, lanes]), addends[rows]
+            )
+        found.append(sums.cumsum(-1).reshape(len(columns), 2, -1))
+    return found
 
 
 def _check_inputs() -> tuple[Any, ...]:
@@ -62,4 +78,5 @@ def _check_inputs() -> tuple[Any, ...]:
     stats = RowStats(label, (limb,), Encoding(np.zeros(()), np.ones(1), (1, 0, 0), 2))
     spans = Spans(*np.array([[0, 3, 3, 8000], [3, 0, 7001, 1900]], np.int32))
     binned = Binned(words, np.zeros(1), np.zeros(1), np.zeros(1), layout)
-    return binned, stats, rng.permutation(_ROWS).astype(np.int32), spans
+    drawn = rng.integers(19, size=(4, 3), dtype=np.int32)
+    return binned, stats, rng.permutation(_ROWS).astype(np.int32), spans, drawn

@@ -1,7 +1,8 @@
 """Hopper and later GPUs: each block adds a piece of one span into a histogram in shared memory.
 
-A block reads a few words of each of its rows, and so covers the columns packed in them. The kernel
-is written on Mosaic GPU, which is experimental: see `selection.py` for what guards its use.
+A block covers the columns packed in a few words of each row, or some of those that its node drew,
+and writes out their running totals. The kernel is written on Mosaic GPU, which is experimental:
+see `selection.py` for what guards its use.
 """
 
 import dataclasses
@@ -13,18 +14,18 @@ import numpy as np
 from jax import lax
 
 from jaxcart.core.trees.backends.batched.kernels.job import Copies, Job
-from jaxcart.core.trees.binning.layout import Layout
 from jaxcart.core.trees.criteria.sums import Sums
 from jaxcart.core.trees.growing.histograms import Source
 from jaxcart.core.trees.indexing import take
 
 THREADS = 512
+_MOST_DRAWN = 16  # In one block, whose loop over them is unrolled.
 _SHARED_BYTES = 96 * 1024  # What a block may use on every GPU that Mosaic supports.
 
 
 def can_run(source: Source) -> bool:
     is_shared = all(limb.ndim == 1 for limb in source.stats.limbs)
-    return source.draws is None and is_shared and _words_per_block(source) > 0
+    return is_shared and _lanes_per_block(source) > 0
 
 
 def count(job: Job) -> Sums:
@@ -39,40 +40,44 @@ def count(job: Job) -> Sums:
     copy = jnp.minimum(copy, take(copies.count, slot))
     pieces = start + jnp.minimum(jnp.stack([copy, copy + 1]) * rows_each, size)
 
+    job = job if job.drawn is None else dataclasses.replace(job, drawn=take(job.drawn, slot))
     addends = None, *job.source.stats.limbs
     return tuple(copies.merge(launch(job, pieces, values)) for values in addends)
 
 
-def _block_bounds(layout: Layout, words: int) -> np.ndarray:
-    """The first cell of each block's columns, and the end of the last."""
-    return np.append(layout.offsets[: -1 : words * layout.codes_per_word], layout.offsets[-1])
+def _cells_by_block(source: Source, lanes_each: int) -> np.ndarray:
+    widths = source.binned.layout.lane_widths(source.draws)
+    return np.add.reduceat(widths, range(0, len(widths), lanes_each))
 
 
-def _words_per_block(source: Source) -> int:
+def _lanes_per_block(source: Source) -> int:
+    """As many as fit in shared memory; 0 if too few do."""
     layout, stats = source.binned.layout, source.stats
-    cell_bytes = stats.encoding.n_classes * (8 if stats.limbs else 4)
-    for words in (4, 2, 1):
-        fits = np.diff(_block_bounds(layout, words)).max() * cell_bytes <= _SHARED_BYTES
-        if fits and layout.n_words % words == 0:
-            return words
-    return 0
+    counts = [words * layout.codes_per_word for words in (4, 2, 1) if layout.n_words % words == 0]
+    if source.draws:
+        counts = [*range(min(sum(layout.lanes(source.draws)), _MOST_DRAWN), 0, -1)]
+    most_cells = _SHARED_BYTES // (stats.encoding.n_classes * (8 if stats.limbs else 4))
+    return next((n for n in counts if _cells_by_block(source, n).max() <= most_cells), 0)
 
 
 def launch(job: Job, pieces: jax.Array, values: Any) -> jax.Array:
-    """[pieces, classes, cells]: the number of rows, or the sum of their `values`."""
+    """[pieces, classes, cells]: running totals of the rows, or of their `values`.
+
+    What the job has `drawn` is by piece.
+    """
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
     from .shared_memory_block import BlockShape, emit_block  # Both are slow to import.
 
     _, n_classes, n_cells = job.shape
-    binned, words = job.source.binned, _words_per_block(job.source)
-    bounds = _block_bounds(binned.layout, words)
-    columns = words * binned.layout.codes_per_word
-    offsets = np.pad(job.offsets, (0, -len(job.widths) % columns), mode="edge")
-    cells, cell_words = int(np.diff(bounds).max()), 1 if values is None else 2
-    shape = BlockShape(words, binned.layout.bits, n_classes, cells, cell_words)
+    binned, lanes = job.source.binned, _lanes_per_block(job.source)
+    cells, spare = _cells_by_block(job.source, lanes), (0, -len(job.widths) % lanes)
+    offsets = np.pad(job.offsets, spare, mode="edge")
+    drawn = None if job.drawn is None else jnp.pad(job.drawn, ((0, 0), spare))
+    cell_words = 1 if values is None else 2
+    shape = BlockShape(lanes, binned.layout.bits, n_classes, int(cells.max()), cell_words)
     inputs = {"pieces": pieces, "offsets": offsets, "listed": job.listed, "words": binned.words}
-    inputs |= {"label": job.source.stats.label, "values": values}
+    inputs |= {"label": job.source.stats.label, "values": values, "drawn": drawn}
     inputs = {name: array for name, array in inputs.items() if array is not None}
 
     def body(_: Any, piece: Any, group: Any, out: Any, histogram: Any, *refs: Any) -> None:
@@ -94,7 +99,7 @@ def launch(job: Job, pieces: jax.Array, values: Any) -> jax.Array:
         entry,
         out_type=jax.ShapeDtypeStruct((n_pieces, n_classes, n_cells * shape.cell_words), jnp.int32),
         scratch_types=[plgpu.SMEM((n_classes * shape.cells * shape.cell_words,), jnp.int32)],
-        grid=(n_pieces, len(bounds) - 1),
+        grid=(n_pieces, len(cells)),
         grid_names=axes,
         num_threads=THREADS // 128,
         thread_name="warpgroup",
