@@ -149,6 +149,9 @@ class LinearModel(LinearOptions):
         check_number("max_iter", self.max_iter, 1, 2**31, integer=True)
         check_number("tol", self.tol, 0, exclusive=True)
 
+    def _check_values(self, options: Mapping[str, Any]) -> None:
+        _check_penalty(options.get("alpha", self.alpha), options.get("l1_ratio", self._l1_ratio))
+
     def _options(self, data: Dataset) -> SolverOptions:
         return SolverOptions(
             target=self._target(data),
@@ -162,12 +165,13 @@ class LinearModel(LinearOptions):
         """The one model of all rows."""
         options = self._options(data)
         layout = lay_out(data.schema, options.fit_intercept)
-        weight = self._balance().weights(data)
-        present = classes_present(data, None if weight.all() else weight)
+        balance = self._balance()
+        weight = None if balance.changes_nothing(data) else balance.weights(data)
+        present = classes_present(data, None if weight is None or weight.all() else weight)
         data = without_absent_rows(data, weight)
         n_outputs = options.target.family_of(present).n_outputs
         staged = stage(data, layout, self.device, n_models=n_outputs)
-        return set_up(staged, np.asarray(data.weight), present, options)
+        return set_up(staged, data.weight, present, options)
 
     def _fit(self, data: Dataset) -> dict[str, Any]:
         models = self._set_up(data)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +11,10 @@ import jax
 import joblib
 import numpy as np
 
-from jaxcart.core.arrays import AnyArray, namespace
 from jaxcart.core.backend import Backend
-from jaxcart.core.predictions import Predictions, as_margins
 from jaxcart.data import Dataset
-from jaxcart.estimators.linear.prediction import Recipe, predict_links, recipe_for
+from jaxcart.estimators.linear.held_out import FoldFit, HeldOut
+from jaxcart.estimators.linear.prediction import recipe_for
 from jaxcart.runtime.devices import backend_for, resolve_device
 from jaxcart.runtime.modes import own_modes
 from jaxcart.training.linear.diagnostics import count_failures, warn_of_failures
@@ -28,16 +27,7 @@ from jaxcart.training.request import FoldResult, Request
 
 CPU_GROUP_BYTES = 2**27  # For each thread.
 ACCELERATOR_GROUP_BYTES = 2**31
-_REPORTED_CELLS = 2**23  # Predictions in one report.
 _FEW_FITS = 32  # On a small table, so few take less time than compiling a program for a batch.
-
-
-@dataclass(frozen=True)
-class _FoldFit:
-    fold: int
-    recipe: Recipe
-    coefficients: np.ndarray  # [candidates, outputs, 1 + columns]
-    failures: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,14 +54,17 @@ class PenaltySearch:
         if staged.small and n_folds * len(self.settings) <= _FEW_FITS:
             size, n_threads = 1, 1
 
-        failures = np.zeros(2, int)
+        held_out, failures = (
+            HeldOut(self.data, staged, self.request, self.options),
+            np.zeros(2, int),
+        )
         groups = [range(start, min(start + size, n_folds)) for start in range(0, n_folds, size)]
         pool = ThreadPoolExecutor(n_threads)
         try:
             for fits in pool.map(lambda group: self._fit_group(staged, group, size), groups):
                 for fit in fits:
                     failures += fit.failures
-                    for result in self._results(fit):
+                    for result in held_out.results(fit):
                         report(result)
         finally:
             self._stop.set()
@@ -90,7 +83,7 @@ class PenaltySearch:
         most = 2 ** max(int(math.log2(budget / per_fold)), 0)
         return min(most, math.ceil(n_folds / n_threads))
 
-    def _fit_group(self, staged: Staged, folds: range, size: int) -> list[_FoldFit]:
+    def _fit_group(self, staged: Staged, folds: range, size: int) -> list[FoldFit]:
         """Folds that lack the same classes are solved together."""
         groups: dict[bytes, dict[int, np.ndarray]] = {}
         fits = []
@@ -107,7 +100,7 @@ class PenaltySearch:
 
     def _fit_folds(
         self, staged: Staged, present: np.ndarray, weights: dict[int, np.ndarray], size: int
-    ) -> list[_FoldFit]:
+    ) -> list[FoldFit]:
         rows = list(weights.values())
         weight = np.stack(rows + rows[-1:] * (size - len(rows))) if size > 1 else rows[0]
         models = set_up(staged, weight, present, self.options)
@@ -125,37 +118,5 @@ class PenaltySearch:
             own = index if size > 1 else ...
             means = None if models.means is None else models.means[own]
             recipe = recipe_for(staged.layout, means, slice(None))
-            fits.append(_FoldFit(fold, recipe, coefficients[own], failures[own]))
+            fits.append(FoldFit(fold, recipe, coefficients[own], failures[own]))
         return fits
-
-    def _results(self, fit: _FoldFit) -> Iterator[FoldResult]:
-        folds, n_candidates = self.request.folds, len(self.settings)
-        parts = [folds.test(fit.fold), *([folds.train(fit.fold)] * self.request.train_scores)]
-        tables = [self._rows(rows) for rows in parts]
-        cells = sum(map(len, parts)) * max(self.options.target.n_classes, 1)
-        step = max(_REPORTED_CELLS // max(cells, 1), 1)
-        for start in range(0, n_candidates, step):
-            chosen = range(start, min(start + step, n_candidates))
-            coefficients = fit.coefficients[start : start + step]
-            predictions = [self._predict(fit.recipe, coefficients, *table) for table in tables]
-            yield FoldResult(fit.fold, chosen, *predictions)
-
-    def _rows(self, rows: np.ndarray) -> tuple[AnyArray, AnyArray, np.ndarray]:
-        part = self.data.take(rows)
-        if part.weight is None:
-            return part.X, part.y, np.ones(len(rows))
-        return namespace(part.X).where(part.weight[:, None] > 0, part.X, 0), part.y, part.weight
-
-    def _predict(
-        self, recipe: Recipe, coefficients: np.ndarray, X: AnyArray, y: AnyArray, weight: np.ndarray
-    ) -> Predictions:
-        flat = coefficients.reshape(-1, coefficients.shape[-1])
-        schema, impute = self.data.schema, self.options.impute
-        links, _ = predict_links(recipe, flat, X, schema, allow_missing=impute)
-        links = links.reshape(len(X), *coefficients.shape[:2]).transpose(1, 0, 2)
-        target = self.options.target
-        wanted = self.request.proba and target.n_classes
-        proba = target.family.probabilities(links) if wanted else None
-        truth = y if isinstance(links, jax.Array) else np.asarray(y)
-        margin = as_margins(links) if wanted else None
-        return Predictions(truth, weight[None], target.decide(links), proba, margin=margin)

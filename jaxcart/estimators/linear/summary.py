@@ -107,7 +107,8 @@ def _separating(models: Models, solution: Solution, found: Assessment) -> np.nda
     if not solution.separated or not found.covariances:
         return estimable & bool(solution.separated)
     variance = np.diag(found.covariances["model"]).reshape(-1, len(estimable)).max(axis=0)
-    total_weight = np.asarray(models.staged.data.weight).sum(dtype=float)
+    data = models.staged.data
+    total_weight = data.n_rows if data.weight is None else data.weight.sum(dtype=float)
     usual = np.array(1 / units.scale**2)
     usual[0] += (usual[1:] * units.shift**2)[estimable[1:]].sum()
     return estimable & ~(variance * total_weight < _UNBOUNDED * usual)

@@ -127,13 +127,15 @@ def is_wide(n_columns: int, n_outputs: int) -> bool:
 
 
 def set_up(
-    staged: Staged, weight: np.ndarray, present: np.ndarray, options: SolverOptions
+    staged: Staged, weight: np.ndarray | None, present: np.ndarray, options: SolverOptions
 ) -> Models:
     """Take all that a model knows of the table from its own rows: ``weight`` is [*models, rows]."""
     design, layout, X = staged.design, staged.layout, staged.data.X
     family = options.target.family_of(present)
-    y, placed_weight = staged.per_row(recode(staged.data.y, present)), staged.per_row(weight)
-    means, included = None, np.ones((*weight.shape[:-1], layout.n_columns), bool)
+    y = staged.per_row(recode(staged.data.y, present))
+    placed_weight = staged.ones() if weight is None else staged.per_row(weight)
+    batch = placed_weight.shape[:-1]
+    means, included = None, np.ones((*batch, layout.n_columns), bool)
     if options.impute or layout.has_factors:
         fill = programs.part_means(design, placed_weight)
         means = np.asarray(fill)[..., : len(layout.level)]
@@ -141,10 +143,10 @@ def set_up(
         if options.impute and any(of_each_share(_has_missing, X)):
             design = replace(design, fill=fill)
 
-    padded = np.zeros((*weight.shape[:-1], staged.n_columns), bool)
+    padded = np.zeros((*batch, staged.n_columns), bool)
     padded[..., : layout.n_columns] = included
     moments, pieces = None, None
-    if weight.ndim == 1 and (pieces := cut_into_pieces(staged, design, y, placed_weight)):
+    if not batch and (pieces := cut_into_pieces(staged, design, y, placed_weight)):
         typical = programs.typical_row(design)
         moments = pieces.mean(lambda *part: programs.moments_about(*part, typical, family=family))
     scaling = {"fit_intercept": options.fit_intercept, "standardize": options.standardize}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcart.core.arrays import AnyArray, bucket
@@ -52,6 +53,16 @@ class Staged:
         if values.ndim == 1 and not self.small:
             return padded(values, shape[0], self.run)
         return jax.device_put(shareable_copy(values, shape, dtype), self.run.device)
+
+    def ones(self) -> jax.Array:
+        """A weight of 1 for each row, which an accelerator makes itself."""
+        if self.small or self.shards or self.run.backend.is_host:
+            return self.per_row(np.ones(self.data.n_rows, np.float32))
+        return self.run(_ones, self.design)
+
+
+def _ones(design: Design) -> jax.Array:
+    return (jnp.arange(len(design.X)) < design.n_rows).astype(np.float32)
 
 
 def stage(data: Dataset, layout: Terms, device: Any, *, n_models: int = 1) -> Staged:

@@ -18,6 +18,10 @@ class Balance:
     downsample: float | None = None
     random_state: Any = None
 
+    def changes_nothing(self, data: Dataset) -> bool:
+        """Whether each row has weight 1 in a fit to all."""
+        return data.weight is None and self.class_weight is None and self.downsample is None
+
     def weights(self, data: Dataset, rows: np.ndarray | None = None) -> np.ndarray:
         """The weight of every row in a fit to ``rows`` (None: all), which may repeat."""
         seed = copy.deepcopy(self.random_state)  # Each fold draws as a clone would.
