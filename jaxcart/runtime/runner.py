@@ -23,7 +23,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "tiny": {"xla_backend_optimization_level": 0},
     "small": {"xla_backend_optimization_level": 1},
     "large": {},
-    "gpu": {"xla_gpu_autotune_level": 0},  # Trying variants of each kernel doubles the first fit.
+    "gpu": {
+        "xla_gpu_autotune_level": 0,  # Trying variants of each kernel doubles the first fit.
+        # Whole loops become CUDA graphs, so the host neither launches their kernels nor ends them.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL",
+        "xla_gpu_graph_min_graph_size": 1,
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    },
 }
 if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.
     for _size in ("tiny", "small"):
@@ -57,7 +63,10 @@ class Runner:
         """On a host in NumPy, which compiles nothing."""
         if self.backend.is_host:
             return function(*jax.device_get(arguments), **static)
-        return self(function, *jax.device_put(arguments, self.device), **static)
+        leaves, structure = jax.tree.flatten(arguments)
+        if not any(isinstance(leaf, jax.Array) for leaf in leaves):  # One decides the device.
+            leaves[0] = jax.device_put(leaves[0], self.device)
+        return self(function, *jax.tree.unflatten(structure, leaves), **static)
 
     def natively(self, function: Callable[..., Result], *arguments: Any, **static: Any) -> Result:
         """If the backend is scalar, as one kernel."""

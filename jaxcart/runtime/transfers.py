@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcart.core.arrays import AnyArray, pad_rows
 from jaxcart.runtime.devices import on_accelerator
@@ -43,15 +44,33 @@ def padded(values: AnyArray, length: int, run: Runner, dtype: Any = None) -> jax
         return run(_pad, jax.device_put(values, run.device), length=length, dtype=dtype)
     if run.backend.is_host or values.nbytes < _COPIED_BYTES or length % _UPLOAD_CHUNKS:
         return jax.device_put(shareable_copy(values, (length, *shape), dtype), run.device)
-    # Chunks travel faster than one array, and only the last is copied on the host to pad it.
-    values, size = np.asarray(values), length // _UPLOAD_CHUNKS
-    chunks = [np.asarray(part, dtype) for part in np.split(values, range(size, len(values), size))]
-    placed = jax.device_put([*chunks[:-1], pad_rows(chunks[-1], size)], run.device)
-    return run(jnp.concatenate, placed + placed[-1:] * (_UPLOAD_CHUNKS - len(placed)))
+    # Chunks travel faster than one array. The last overlaps the one before, to need no padding.
+    values, size = np.asarray(values), min(length // _UPLOAD_CHUNKS, len(values))
+    starts = np.minimum(range(0, len(values), size), len(values) - size)
+    chunks = [np.asarray(values[start : start + size], dtype) for start in starts]
+    placed = jax.device_put(chunks, run.device)
+    placed += placed[-1:] * (_UPLOAD_CHUNKS - len(placed))
+    return run(_join, placed, starts[-1], length=length)
+
+
+def row_flags(flags: np.ndarray | None, n_rows: int, length: int, run: Runner) -> AnyArray:
+    """False past the first `n_rows`. Among those, None stands for all."""
+    if flags is None and not run.backend.is_host:
+        return run.anywhere(_first_rows, np.int32(n_rows), length=length)
+    return pad_rows(np.ones(n_rows, bool) if flags is None else flags, length)
+
+
+def _first_rows(n_rows: Any, length: int) -> jax.Array:
+    return jnp.arange(length) < n_rows
 
 
 def gather(arrays: Any, rows: AnyArray) -> Any:
     return jax.tree.map(lambda array: jnp.take(array, rows, 0, mode="clip"), arrays)
+
+
+def _join(chunks: list[jax.Array], last_start: Any, length: int) -> jax.Array:
+    joined = pad_rows(jnp.concatenate(chunks), length)
+    return lax.dynamic_update_slice_in_dim(joined, chunks[-1], last_start, 0)
 
 
 def _pad(values: jax.Array, length: int, dtype: Any) -> jax.Array:

@@ -121,16 +121,21 @@ class Grid:
     def _groups(self, scores: Scores) -> list[tuple[Options, list[int]]]:
         """The valid candidates, by the options that a batch cannot vary."""
         groups: dict[Hashable, tuple[Options, list[int]]] = {}
+        passed = set()
         for candidate, options in enumerate(self.candidates):
-            model = self.estimator._with(**options)
+            model, own = self.estimator._with(**options), self._own_options(options)
+            shared = {name: options[name] for name in options if name not in own}
             try:
-                model._check_options()
+                if (kind := (_identity(shared), *own)) in passed:  # It differs only in these.
+                    model._check_values(own)
+                else:
+                    model._check_options()
                 model._check_shared_options()
             except ValueError as error:
                 self._fail([candidate], error, scores)
                 continue
-            shared = {name: options[name] for name in options if name not in model._batch_options}
-            groups.setdefault(_identity(shared), (shared, []))[1].append(candidate)
+            passed.add(kind)
+            groups.setdefault(kind[0], (shared, []))[1].append(candidate)
         return list(groups.values())
 
     def _run_batch(self, shared: Options, members: list[int], scores: Scores, refit: bool) -> None:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.tree import DecisionTreeClassifier
 
+from jaxcart.estimators.forests import RandomForestClassifier
 from jaxcart.estimators.linear import LinearRegression, LogisticRegression
 from jaxcart.estimators.trees.cart import CARTClassifier, CARTRegressor
 from jaxcart.selection import GridSearchCV, compare, cross_validate, grid, search
@@ -303,3 +304,21 @@ def test_models_of_different_targets_are_not_compared(table):
     report = compare(logged | {"tree": CARTRegressor()}, rows, cv=3)
     assert list(report.models["tree"].feature_names_in_) == list(table[0])
     assert (report.table["cv_rmse"] < 2).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (CARTClassifier(), {"cp": [0.01, -1]}),
+        (CARTClassifier(), {"class_weight": [None, "even"]}),
+        (CARTClassifier(cp=-1), [{"cp": [0.01]}, {"max_depth": [2]}]),
+        (RandomForestClassifier(), {"n_estimators": [2, 0]}),
+        (LogisticRegression(), {"alpha": [0.1, -1]}),
+    ],
+    ids=str,
+)
+def test_a_bad_candidate_after_a_good_one_fails_alone(model, grid):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.warns(FitFailedWarning, match="2 of 4 fits failed"):
+        search = GridSearchCV(model, grid, cv=2).fit(X, X[:, 0] > 0)
+    assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]

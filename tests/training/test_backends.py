@@ -22,6 +22,7 @@ from jaxcart import (
     cross_validate,
 )
 from jaxcart.core.trees.growing import driver
+from jaxcart.estimators.linear.held_out import HeldOut
 from jaxcart.runtime import transfers
 from jaxcart.training import folds
 from jaxcart.training.trees import batches, bins, fitting, locality, raw_rows, row_order
@@ -111,7 +112,7 @@ def awkward_table(n_rows, n_numbers, n_levels, n_classes, missing):
         (
             RandomForestClassifier(n_estimators=2, max_features=11),
             (1500, 12, [3, 12, 50], 3, 0.05),
-            ["cpu_blocks", "gpu"],
+            ["cpu_blocks", "hopper"],
         ),
         (RandomForestRegressor(n_estimators=2), (3000, 2, [900], 0, 0.05), ["gpu"]),
     ],
@@ -121,6 +122,7 @@ def awkward_table(n_rows, n_numbers, n_levels, n_classes, missing):
 def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, backends, monkeypatch):
     X, y = awkward_table(*table)
     monkeypatch.setattr(bins, "_MOST_COPIED_BYTES", 0)  # Other tests read the copy by column.
+    monkeypatch.setattr(bins, "_LEAST_COPIED_BYTES", 0)  # And on a GPU, they do not.
     serial = clone(model).set_params(device="cpu").fit(X, y)
     predicted = serial.predict(X)
     for backend in backends:
@@ -209,6 +211,19 @@ def test_linear_models_on_device_arrays_agree_with_the_cpus(model):
         search.best_estimator_.coef_, expected.best_estimator_.coef_, atol=1e-8
     )
     np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in (search, expected)))
+
+
+def test_an_accelerator_scores_a_linear_search_of_a_host_table(monkeypatch):
+    X, y, weight = messy_table(12_001, "classifier")
+    model = LogisticRegression(device="cpu", missing="impute")
+    options = {"cv": 2, "scoring": ["log_loss", "auc"], "refit": False, "return_train_score": True}
+    search = GridSearchCV(model, {"alpha": [0.001, 0.1]}, **options)
+    expected = clone(search).fit(X, y, sample_weight=weight).cv_results_
+    monkeypatch.setattr(HeldOut, "_predictor", None)
+    with as_a_gpu():
+        found = search.fit(X, y, sample_weight=weight).cv_results_
+    for name in (name for name in expected if name.startswith("split")):
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-7)
 
 
 @pytest.mark.parametrize(

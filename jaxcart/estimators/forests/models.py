@@ -78,7 +78,7 @@ class RandomForest(ForestOptions, TreeModel):
             refuse_across_processes("oob_score=True", "Score the forest on held-out rows.")
 
     def _check_values(self, options: Options) -> None:
-        super()._check_values(options)
+        super()._check_values(options := vars(self) | dict(options))
         check_number("n_estimators", options["n_estimators"], 1, integer=True)
         for name in ("min_samples_split", "min_samples_leaf"):
             check_number(name, options[name], 1, integer=True)
@@ -111,8 +111,6 @@ class RandomForest(ForestOptions, TreeModel):
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Options], Self]:
         settings = [vars(self) | dict(candidate) for candidate in request.candidates]
-        for options in settings:
-            self._check_values(options)
         device = resolve_device(self.device, data.X)
         table = prepare(data, self.max_bins, self.device, longest_sample(request.folds), pads=False)
         for members in group_candidates(request.candidates, ["n_estimators"]):

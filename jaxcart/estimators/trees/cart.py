@@ -103,8 +103,6 @@ class CART(CARTOptions, TreeModel):
     def _fit_batch(
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Options], Self]:
-        for candidate in request.candidates:
-            self._check_values(candidate)
         table = self._prepare(data, {**vars(self), **request.candidates[0]}, request.folds)
         from_batch = fit_grid(table, vars(self), request, report)
 

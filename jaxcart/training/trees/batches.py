@@ -31,6 +31,7 @@ Result = TypeVar("Result")
 _CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS, _CPU_BATCH_TREES = 2**15, 2**19, 16  # At most.
 _MOST_UNOPTIMISED_TREES = 16
 _FIRST_POOL_BYTES = 2**25
+_OVERLAPPING = 4  # Batches, which then share the memory of one.
 _POOL_COPIES = 2  # The driver's, and what is made from it.
 
 
@@ -45,6 +46,7 @@ class Plan(ABC):
     pool_growth = 8  # The ratio of the pool's sizes: compilations against spare memory.
     last_is_slowest = False  # Its batch then comes first, so that threads end together.
     may_spill = True
+    downloads_all = False  # An accelerator then grows a batch while the host reads others.
 
     @abstractmethod
     def samples(self, numbers: np.ndarray, n_entries: int) -> Samples:
@@ -152,7 +154,8 @@ def _batch_size(plan: Plan, n_entries: int, memory: float) -> int:
         entries = min(_CPU_BATCH_ENTRIES, _CPU_BATCH_CELLS // plan.table.n_columns)
         return max(1, min(entries // n_entries, _CPU_BATCH_TREES))
     entry_bytes = 32 + plan.split_bytes * plan.expected_splits / n_entries
-    most = max(1, int(min(memory / 8 / entry_bytes, 2**27) // n_entries))
+    room = min(memory / 8 / entry_bytes, 2**27) / (_OVERLAPPING if plan.downloads_all else 1)
+    most = max(1, int(room // n_entries))
     n_batches = math.ceil(plan.n_trees / min(most, 1024))
     return math.ceil(plan.n_trees / n_batches)
 
@@ -173,8 +176,10 @@ def _capacity(plan: Plan, size: int, max_splits: int) -> Capacity:
 def _most_threads(plan: Plan, max_splits: int, n_entries: int, memory: float) -> int:
     """Batches at once: as many as half the memory holds. Collectives need one order."""
     table = plan.table
-    if table.shards or not table.run.backend.is_host:
+    if table.shards:
         return 1
+    if not table.run.backend.is_host:
+        return _OVERLAPPING if plan.downloads_all else 1
     histogram = histogram_bytes(table.binned.layout, table.stats.encoding, plan.controls.draws)
     each = SEARCH_COPIES * histogram + _POOL_COPIES * max_splits * plan.split_bytes
     return int(np.clip(memory / 2 / (each + LIST_BYTES * n_entries), 1, plan.n_trees))

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxcart.core.arrays import bucket, pad_rows
 from jaxcart.core.trees.backends import assign_bins
-from jaxcart.core.trees.binning.codes import Binned, Codes, Extremes, make_binned
+from jaxcart.core.trees.binning.codes import Binned, Codes, Extremes, make_binned, unpack_columns
 from jaxcart.core.trees.binning.edges import (
     auto_bins,
     choose_edges,
@@ -25,11 +25,12 @@ from jaxcart.core.trees.binning.layout import Layout, make_layout
 from jaxcart.data import Column
 from jaxcart.runtime.shards import Shards
 from jaxcart.runtime.threads import in_parallel
-from jaxcart.runtime.transfers import shareable_zeros
+from jaxcart.runtime.transfers import row_flags, shareable_zeros
 from jaxcart.training.trees.limits import MAX_BINS, check_bins, check_cells
 from jaxcart.training.trees.raw_rows import RawRows, padded_length
 
 _MOST_COPIED_BYTES = 2**27  # A larger table is not worth holding twice, by row and by column.
+_LEAST_COPIED_BYTES = 2**24  # On a GPU, whose cache holds a smaller one whole.
 _MOST_SORTED_VALUES = 2**29  # On an accelerator, at once.
 
 
@@ -90,7 +91,7 @@ class Binner:
                 del codes
                 layout, lowest, codes, seen = assign()
         binned, run = make_binned(codes, lowest, seen, layout), self.raw.run
-        if not self.shards:
+        if run.backend.is_host and not self.shards:
             binned = jax.device_put(binned, run.device)
         if run.backend.is_scalar:  # The device reads the host's array, which can be rearranged.
             binned = replace(binned, words=codes[0])
@@ -143,12 +144,13 @@ def _assign(
     raw: RawRows, usable: np.ndarray | None, edges: np.ndarray, layout: Layout
 ) -> tuple[Codes, Extremes]:
     """A CPU's threads write their chunks into host arrays, which the device then shares."""
-    run, counted = raw.run, np.ones(raw.n_rows, bool) if usable is None else usable
-    how, shape = jax.device_put((edges, layout), run.device), (raw.length, layout.n_words)
+    run, shape = raw.run, (raw.length, layout.n_words)
+    how = jax.device_put((edges, layout), run.device) if raw.starts[1:] else (edges, layout)
 
     def of_chunk(start: int) -> tuple[Codes, Extremes]:
-        inputs = raw.chunk(start), pad_rows(counted[start : start + raw.size], raw.size), *how
-        found = run.natively(assign_bins, *inputs, backend=run.backend)
+        own = None if usable is None else usable[start : start + raw.size]
+        counted = row_flags(own, min(raw.n_rows - start, raw.size), raw.size, run)
+        found = run.natively(assign_bins, raw.chunk(start), counted, *how, backend=run.backend)
         return found if raw.on_device else jax.block_until_ready(found)
 
     if not run.backend.is_scalar:
@@ -157,7 +159,10 @@ def _assign(
         words = words if raw.size == raw.length else run(pad_rows, words, length=raw.length)
         for start, ((part, _), extremes) in zip(raw.starts[1:], parts, strict=True):
             words, seen = _append(words, seen, part, extremes, start)
-        return (words, None), jax.device_get(seen)
+        has_copy = run.backend.is_gpu and raw.on_device and words.nbytes >= _LEAST_COPIED_BYTES
+        return (words, run(unpack_columns, words, layout) if has_copy else None), jax.device_get(
+            seen
+        )
 
     words = shareable_zeros(shape, np.uint32)
     has_copy = words.nbytes <= _MOST_COPIED_BYTES

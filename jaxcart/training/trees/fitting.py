@@ -12,6 +12,7 @@ from jaxcart.core.trees.growing.controls import SIZE_OPTIONS, as_limit
 from jaxcart.core.trees.held_out import cut_back, predictions_at
 from jaxcart.core.trees.pruning import complexities, survives
 from jaxcart.core.trees.tree import Trees, as_shares, importances, subtree, unpadded, with_own_words
+from jaxcart.runtime.bundles import Bundle
 from jaxcart.training.request import FoldResult, Options, Request
 from jaxcart.training.trees.batches import Batch, grow_all
 from jaxcart.training.trees.cp_table import add_xerror, held_out_errors, make_cp_table
@@ -65,18 +66,19 @@ def fetch_final(plan: CartPlan, batch: Batch, by_split: Any, also: Any = None) -
     size = None if batch.run.backend.is_host else _USUAL_SPLITS
     while True:
         found = batch.run.anywhere(_one_tree, batch.trees, root, by_split, size=size)
-        (tree, own, count), also = batch.fetch((found, also))
+        found, also = batch.fetch((found, also))
+        tree, own, count = found.open()
         if count == tree.n_splits:
             return (unpadded(tree), [array[:count] for array in own]), also
         size = bucket(int(count), _USUAL_SPLITS, 8)
 
 
-def _one_tree(trees: Trees, root: Any, by_split: Any, size: int | None) -> tuple[Trees, Any, Any]:
+def _one_tree(trees: Trees, root: Any, by_split: Any, size: int | None) -> Bundle:
     xp, owners = namespace(root), trees.splits.node
     is_own = (trees.nodes.root[owners] == root) & (xp.arange(len(owners)) < trees.n_splits)
     numbers = xp.flatnonzero(is_own, **({"size": size, "fill_value": len(owners)} if size else {}))
     own = [xp.take(array, numbers, mode="clip") for array in by_split]
-    return subtree(trees, root, numbers), own, is_own.sum()
+    return Bundle.of((subtree(trees, root, numbers), own, is_own.sum()))
 
 
 def _complexities(plan: CartPlan, batch: Batch, shapes: Iterable[Limits]) -> list[Any]:

@@ -47,6 +47,7 @@ class ForestPlan(Plan):
     n_trees: int
 
     pool_growth = 2
+    downloads_all = True
 
     def __post_init__(self) -> None:
         data, options, bags = self.table.data, self.options, self.bags

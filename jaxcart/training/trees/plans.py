@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcart.core.arrays import bucket
+from jaxcart.core.arrays import AnyArray, bucket
 from jaxcart.core.folds import Folds
 from jaxcart.core.trees.criteria.classification import make_classification
 from jaxcart.core.trees.criteria.regression import Regression
 from jaxcart.core.trees.criteria.sums import Sums
 from jaxcart.core.trees.growing.controls import RULE_OPTIONS, make_controls
 from jaxcart.core.trees.growing.samples import Lists, Members, Samples
-from jaxcart.runtime.transfers import padded
+from jaxcart.runtime.transfers import padded, row_flags
 from jaxcart.training.sampling import class_multipliers, training_rows
 from jaxcart.training.trees.batches import Plan
 from jaxcart.training.trees.prepared import Prepared
@@ -130,11 +130,11 @@ class CartPlan(Plan):
         return None if ids is None else padded(ids, self.table.length, self.table.run)
 
     @functools.cached_property
-    def _usable(self) -> jax.Array:
-        table, usable = self.table, usable_rows(self.table, self.options)
-        flags = np.zeros(table.length, bool)
-        flags[: table.data.n_rows] = True if usable is None else usable
-        return jax.device_put(flags, table.run.device)
+    def _usable(self) -> AnyArray:
+        table = self.table
+        return row_flags(
+            usable_rows(table, self.options), table.data.n_rows, table.length, table.run
+        )
 
     def _sum_training_rows(self) -> Sums:
         table, rows = self.table, rows_to_train_on(self.table, self.options, None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcart.core.trees.growing.controls import as_limit, least_sizes
+from jaxcart.core.trees.growing.controls import NO_LIMIT, least_sizes
 from jaxcart.data.identity import as_levels
 from jaxcart.data.labels import by_class
 
@@ -35,7 +35,8 @@ def size_limits(options: Mapping[str, Any]) -> tuple[Limits, int]:
     """The limits and the least rows in a leaf. Either size sets the other's default."""
     min_split, min_leaf = least_sizes(options["min_samples_split"], options["min_samples_leaf"])
     cp = -math.inf if options["cp"] is None else float(options["cp"])
-    return Limits(cp, int(as_limit(options["max_depth"])), int(as_limit(min_split))), min_leaf
+    depth = NO_LIMIT if options["max_depth"] is None else options["max_depth"]
+    return Limits(cp, int(min(depth, NO_LIMIT)), int(min(min_split, NO_LIMIT))), min_leaf
 
 
 def group_candidates(

@@ -15,6 +15,7 @@ from jaxcart.core.trees.binning.layout import Layout
 from jaxcart.core.trees.indexing import DROP, NOWHERE, take
 
 _CPU_TILE_VALUES = 2**16
+_ROWS_SIDE_BY_SIDE = 256
 _ACCELERATOR_COPIES = 64  # Of the extremes, so that atomic updates rarely collide.
 
 
@@ -36,8 +37,8 @@ def assign_bins(
         counted_cell = jnp.where(counted & ~missing, copy + cell, NOWHERE)
         seen = Extremes(
             seen.highest.at[counted_cell].max(to_key(values), **DROP),
-            seen.any_below | (counted & is_below).any(0),
-            seen.any_missing | (counted & missing).any(0),
+            seen.any_below | _any_row(counted & is_below),
+            seen.any_missing | _any_row(counted & missing),
             seen.any_empty_row | (layout.has_missing and (counted[:, 0] & missing.all(1)).any()),
         )
         return seen, pack(cell - first_cells, layout)
@@ -49,6 +50,13 @@ def assign_bins(
     )
     highest = seen.highest.reshape(copies, -1).max(0)
     return (words.reshape(n_rows, -1), None), replace(seen, highest=highest)
+
+
+def _any_row(flags: jax.Array) -> jax.Array:
+    """In two steps, since a GPU is slow to reduce the rows of a narrow array."""
+    n_columns = flags.shape[1]
+    wide = flags.reshape(-1, np.gcd(len(flags), _ROWS_SIDE_BY_SIDE) * n_columns).astype(jnp.int32)
+    return lax.optimization_barrier(wide.max(0)).reshape(-1, n_columns).any(0)
 
 
 def _search(values: jax.Array, edges: AnyArray, layout: Layout, backend: Backend) -> jax.Array:
