@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 
 import numpy as np
@@ -26,16 +26,39 @@ class Condition:
     low: float | None = None
     high: float | None = None
     levels: tuple[int, ...] | None = None
+    takes_missing: bool = False
+    saw_missing: bool = False  # If not, that only follows the majority, and goes unsaid.
 
     def __and__(self, other: "Condition") -> "Condition":
+        both = replace(
+            self,
+            takes_missing=self.takes_missing and other.takes_missing,
+            saw_missing=self.saw_missing or other.saw_missing,
+        )
         if self.levels is not None and other.levels is not None:
-            return Condition(self.column, levels=tuple(sorted({*self.levels} & {*other.levels})))
+            return replace(both, levels=tuple(sorted({*self.levels} & {*other.levels})))
         lows = [bound for bound in (self.low, other.low) if bound is not None]
         highs = [bound for bound in (self.high, other.high) if bound is not None]
-        return Condition(self.column, max(lows, default=None), min(highs, default=None))
+        return replace(both, low=max(lows, default=None), high=min(highs, default=None))
+
+    @property
+    def has_two_parts(self) -> bool:
+        return self.takes_missing and self.saw_missing and not self._takes_no_value
+
+    @property
+    def _takes_no_value(self) -> bool:
+        return self.levels == () or self.high == -math.inf
 
     def text(self, max_levels: int | None = None, digits: int | None = None) -> str:
         """Long lists are cut to `max_levels` entries, and thresholds are rounded to `digits`."""
+        if self._takes_no_value:
+            return f"{self.column.name} is missing"
+        if self.low == -math.inf and self.high is None:
+            return f"{self.column.name} is not missing"
+        known = replace(self, low=None) if self.low == -math.inf else self
+        return known._of_values(max_levels, digits) + " or missing" * self.has_two_parts
+
+    def _of_values(self, max_levels: int | None, digits: int | None) -> str:
         name = self.column.name
         if self.levels is not None:
             texts = (str(self.column.levels[level]) for level in self.levels)
@@ -103,6 +126,14 @@ class TreeView:
 
     def condition(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
         """What sends a row to `side` under one of the rules."""
+        known, tree = self._on_values(rules, index, side), self.tree
+        if tree.uses_surrogates or rules is not tree.splits.primary:
+            return known
+        takes_missing = bool(tree.splits.majority[index] == side)
+        saw_missing = bool(rules.rows[index] < tree.nodes.rows[tree.splits.node[index]])
+        return replace(known, takes_missing=takes_missing, saw_missing=saw_missing)
+
+    def _on_values(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
         column, below = self.columns[int(rules.feature[index])], rules.below[index]
         if below == NO_SIDE:
             sides = sides_of_rule(rules.levels[index], self.tree.spilled, len(column.levels))
@@ -184,7 +215,9 @@ def _rule(path: Sequence[Condition]) -> str:
     for condition in path:
         name = condition.column.name
         by_name[name] = by_name[name] & condition if name in by_name else condition
-    return " and ".join(condition.text() for condition in by_name.values()) or "always"
+    parts = by_name.values()
+    texts = (f"({c.text()})" if c.has_two_parts and len(parts) > 1 else c.text() for c in parts)
+    return " and ".join(texts) or "always"
 
 
 class TreeSummary(Report):

@@ -37,6 +37,7 @@ class TreeOptions:
     priors: Any
     loss_matrix: Any
     rules: tuple[int, ...] = static()  # The `RULE_OPTIONS`.
+    missing: str = static()
     n_classes: int | None = static()
     criterion: str = static()
     pruning: str = static()
@@ -45,8 +46,8 @@ class TreeOptions:
     max_samples: int = static()
 
     @property
-    def named_rules(self) -> dict[str, int]:
-        return dict(zip(RULE_OPTIONS, self.rules, strict=True))
+    def named_rules(self) -> dict[str, Any]:
+        return dict(zip(RULE_OPTIONS, self.rules, strict=True), missing=self.missing)
 
     def for_driver(self, n_trees: int, bins: Bins, stats: RowStats) -> tuple[Criterion, Controls]:
         controls = make_controls(n_trees, bins.X.shape[1], stats, **self.limits, **self.named_rules)
@@ -66,7 +67,7 @@ class TreeOptions:
 def _screen(X: Any, y: Any, weight: Any, counts: Any, is_valid: Any, options: TreeOptions) -> Any:
     """`X` is None if no value is missing."""
     xp = namespace(y)
-    usable = np.True_ if X is None else ~xp.isnan(X).all(1)
+    usable = np.True_ if X is None or options.missing == "learn" else ~xp.isnan(X).all(1)
     if (class_weight := options.class_weight) is not None:
         usable &= ~xp.isin(y, xp.where(class_weight == 0, np.arange(len(class_weight)), np.nan))
     return screen(y, weight, counts, usable, options.n_classes, is_valid)

@@ -42,6 +42,7 @@ def grow_tree(
     class_weight: Any = None,
     priors: Any = None,
     loss_matrix: Any = None,
+    missing: str = "surrogate",
     max_surrogates: int = 5,
     use_surrogate: int = 2,
     surrogate_style: int = 0,
@@ -68,7 +69,7 @@ def grow_tree(
         its rows in one batch, which is the quickest way to many trees.
     cp, min_samples_split, min_samples_leaf, max_depth, class_weight, priors, loss_matrix
         As in the estimators, with arrays by class code. They may be traced.
-    criterion, pruning, max_surrogates, use_surrogate, surrogate_style, max_competitors
+    criterion, pruning, missing, max_surrogates, use_surrogate, surrogate_style, max_competitors
         As in the estimators. Static.
     max_splits : int, optional
         The static capacity of each tree, before pruning; a batch shares the total. By default it
@@ -100,6 +101,7 @@ def grow_tree(
         priors=as_array(priors, float),
         loss_matrix=as_array(loss_matrix, float),
         rules=(max_surrogates, use_surrogate, surrogate_style, max_competitors),
+        missing=missing,
         n_classes=n_classes,
         criterion=criterion or ("squared_error" if n_classes is None else "gini"),
         pruning=pruning,
@@ -170,6 +172,7 @@ def _check_options(options: TreeOptions) -> None:
     choices: dict[str, Collection[Any]] = {
         "criterion": criteria,
         "pruning": ("rpart", "exact", "impurity"),
+        "missing": ("surrogate", "learn"),
         "use_surrogate": (0, 1, 2),
         "surrogate_style": (0, 1),
     }

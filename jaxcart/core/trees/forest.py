@@ -28,12 +28,17 @@ class Grove:
 
 
 def bootstrap(
-    seeds: UInt32[AnyArray, " trees"], n_rows: Any, n_draws: int
+    seeds: UInt32[AnyArray, " trees"], n_rows: Any, n_draws: int, ends: Any = None
 ) -> Int32[AnyArray, "trees draws"]:
-    """Row numbers with replacement. Each is a hash of its seed and place, on any device."""
+    """Row numbers with replacement. Each is a hash of its seed and place, on any device.
+
+    The rows are equally likely, unless each is given the end of its stretch of the 32-bit numbers.
+    """
     xp = namespace(seeds, n_rows)
     places = xp.arange(n_draws, dtype=np.uint32)
     bits = mix(mix(places + seeds[:, None]) ^ seeds[:, None]).astype(np.uint64)
+    if ends is not None:  # On a host, sorted numbers are found several times faster.
+        return xp.searchsorted(ends, np.sort(bits) if xp is np else bits, "right").astype(np.int32)
     return (bits * xp.asarray(n_rows).astype(np.uint64) >> 32).astype(np.int32)
 
 

@@ -29,14 +29,16 @@ def complexities(
     """The relative complexities in the trees as if grown within these limits; -inf outside them.
 
     They never increase from a parent to its child. If `exact`, they give Breiman's optimal
-    subtrees; otherwise rpart's, which are found in one pass and can be slightly smaller.
+    subtrees; otherwise rpart's, which are found in one pass and can be slightly smaller. A fit at
+    any cp stops at a split of no gain, so that has complexity 0 whatever lies below it.
     """
     require_x64()
     nodes, owner = trees.nodes, trees.splits.node
     exists = lax.iota(jnp.int32, len(owner)) < trees.n_splits
     exists &= (take(nodes.depth, owner) < max_depth) & (take(nodes.rows, owner) >= min_split)
-    sweeps = Sweeps(trees, exists)
-    absolute = _exact(sweeps) if exact else _like_rpart(sweeps)
+    sweeps, gains = Sweeps(trees, exists), exists & (trees.splits.primary.score > 0)
+    own = jnp.where(gains, (_exact if exact else _like_rpart)(sweeps, gains), 0)
+    absolute = sweeps.down(lambda split, parent: jnp.minimum(take(own, split), parent), jnp.inf)
     root_risk = take(nodes.risk, take(nodes.root, owner))
     return jnp.where(exists, absolute / jnp.where(root_risk > 0, root_risk, 1), -jnp.inf)
 
@@ -101,7 +103,7 @@ class Sweeps:
         return lax.while_loop(lambda s: s[0] < trees.n_splits, step, (jnp.int32(0), empty))[1]
 
 
-def _like_rpart(sweeps: Sweeps) -> jax.Array:
+def _like_rpart(sweeps: Sweeps, gains: jax.Array) -> jax.Array:
     drops = sweeps.trees.splits.risk_drop
 
     def combine(split: jax.Array, left: Any, right: Any) -> Any:
@@ -115,11 +117,10 @@ def _like_rpart(sweeps: Sweeps) -> jax.Array:
             count = jnp.where(collapses, count - child[2], count)
         return saved / count, saved, count
 
-    own = sweeps.up(combine, (-jnp.inf, 0.0, 0.0))[0]
-    return sweeps.down(lambda split, parent: jnp.minimum(take(own, split), parent), jnp.inf)
+    return sweeps.up(combine, (-jnp.inf, 0.0, 0.0), gains)[0]
 
 
-def _exact(sweeps: Sweeps) -> jax.Array:
+def _exact(sweeps: Sweeps, gains: jax.Array) -> jax.Array:
     """Divide the splits into connected blocks that are pruned together.
 
     Pruning a block at its mean saving cuts off the parts that save less than the rest. When no
@@ -151,6 +152,5 @@ def _exact(sweeps: Sweeps) -> jax.Array:
         return joined & ~is_cut, mean, is_cut.any()
 
     parent = trees.parent_split(trees.splits.node)
-    start = sweeps.exists & (parent >= 0), jnp.zeros_like(drops), jnp.array(True)
-    mean = lax.while_loop(lambda state: state[2], refine, start)[1]
-    return sweeps.down(lambda split, parent: jnp.minimum(take(mean, split), parent), jnp.inf)
+    start = gains & (parent >= 0), jnp.zeros_like(drops), jnp.array(True)
+    return lax.while_loop(lambda state: state[2], refine, start)[1]

@@ -21,7 +21,7 @@ Reader: TypeAlias = Callable[[tuple, jax.Array], tuple[jax.Array, jax.Array, jax
 
 @pytree
 class Rules:
-    """An array of primary splits, competitors or surrogates. One with score 0 is padding."""
+    """Primary splits, competitors or surrogates. In the last two, a score of 0 is padding."""
 
     feature: Int32[AnyArray, "*rules"]
     cut: Int32[AnyArray, "*rules"]  # The last bin below the threshold.

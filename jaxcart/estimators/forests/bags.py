@@ -1,6 +1,6 @@
 """The rows that each tree of a forest draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from jaxcart.core.trees.forest import bootstrap
 from jaxcart.core.trees.indexing import mix
+from jaxcart.data import Dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,16 @@ class Bags:
     rows: np.ndarray | None  # Their numbers in the table; None if they are all of it.
     size: int
     with_replacement: bool
+    by_weight: bool = False  # Then it needs `given` first: a fitted model keeps no row's weight.
+    ends: np.ndarray | None = None  # See `bootstrap`.
+
+    def given(self, weight: np.ndarray | None) -> "Bags":
+        """With the weights of the table's rows."""
+        if weight is None or not self.by_weight:
+            return self
+        own = weight if self.rows is None else weight[self.rows]
+        running = np.cumsum(own / own.max())
+        return replace(self, ends=np.ceil(running / running[-1] * 2**32).astype(np.uint64))
 
     def seeds(self, trees: np.ndarray) -> np.ndarray:
         return mix(
@@ -39,7 +50,7 @@ class Bags:
     def _drawn(self, tree: int) -> np.ndarray:
         seeds = self.seeds(np.array([tree]))
         if self.with_replacement:
-            return np.asarray(bootstrap(seeds, self.n_rows, self.size)[0])
+            return np.asarray(bootstrap(seeds, self.n_rows, self.size, self.ends)[0])
         luck = mix(mix(np.arange(self.n_rows, dtype=np.uint32)) ^ seeds)  # No two are equal.
         return np.argpartition(luck, self.size - 1)[: self.size]
 
@@ -47,7 +58,7 @@ class Bags:
         return places if self.rows is None else self.rows[places]
 
 
-def make_bags(rows: np.ndarray, n_table_rows: int, options: Any) -> Bags:
+def make_bags(rows: np.ndarray, data: Dataset, options: Any) -> Bags:
     size, seed = options["max_samples"], options["random_state"]
     if isinstance(size, Integral) and int(size) > len(rows):
         raise ValueError(
@@ -58,6 +69,8 @@ def make_bags(rows: np.ndarray, n_table_rows: int, options: Any) -> Bags:
         size = len(rows) if size is None else max(1, round(size * len(rows)))
     if not isinstance(seed, Integral):
         seed = check_random_state(seed).randint(2**32, dtype=np.int64)
-    is_whole_table = np.array_equal(rows, np.arange(n_table_rows))
+    is_whole_table = np.array_equal(rows, np.arange(data.n_rows))
     own_rows = None if is_whole_table else rows.astype(np.int32)
-    return Bags(int(seed), len(rows), own_rows, int(size), bool(options["bootstrap"]))
+    replaces, weight = bool(options["bootstrap"]), data.weight
+    by_weight = replaces and weight is not None and len(rows) > 0 and bool(np.ptp(weight[rows]))
+    return Bags(int(seed), len(rows), own_rows, int(size), replaces, by_weight).given(weight)

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -91,8 +92,8 @@ class RandomForest(ForestOptions, TreeModel):
                 check_number(name, options[name], 0, 1, exclusive=True, also=words)
 
     def _fit(self, data: Dataset, table: Prepared | None = None) -> dict[str, Any]:
-        table = table or prepare(data, self.max_bins, self.device, pads=False)
-        bags = make_bags(rows_to_train_on(table, vars(self), None), data.n_rows, vars(self))
+        table = table or self._prepare(data, self.bootstrap)
+        bags = make_bags(rows_to_train_on(table, vars(self), None), data, vars(self))
         if self.oob_score:
             _require_rows_left_out(bags)
         with progress_bar(self.n_estimators, "Growing", unit="tree") as advance:
@@ -100,25 +101,31 @@ class RandomForest(ForestOptions, TreeModel):
         _training_data[forest] = replace(data, y=data.y.copy())  # It may be the user's array.
         return {
             "forest_": forest,
-            "bags_": bags,
+            "bags_": replace(bags, ends=None),
             "feature_importances_": importances,
             "fingerprint_": fingerprint(data),
             "checksum_": checksum(data),
             **(_score_out_of_bag(forest, bags, data, table.run.device) if self.oob_score else {}),
         }
 
+    def _prepare(self, data: Dataset, bootstrap: bool, longest: int = 0) -> Prepared:
+        """Weights that draw the bootstrap must not count a second time."""
+        how: dict[str, Any] = {"missing": "learn", "pads": False, "weighs": not bootstrap}
+        return prepare(data, self.max_bins, self.device, longest, **how)
+
     def _fit_batch(
         self, data: Dataset, request: Request, report: Callable[[FoldResult], None]
     ) -> Callable[[Options], Self]:
         settings = [vars(self) | dict(candidate) for candidate in request.candidates]
         device = resolve_device(self.device, data.X)
-        table = prepare(data, self.max_bins, self.device, longest_sample(request.folds), pads=False)
+        table_for = cache(partial(self._prepare, data, longest=longest_sample(request.folds)))
         for members in group_candidates(request.candidates, ["n_estimators"]):
             members.sort(key=lambda number: settings[number]["n_estimators"])
             options = settings[members[0]]
+            table = table_for(options["bootstrap"])
             sizes = [int(settings[number]["n_estimators"]) for number in members]
             for fold, (train, test) in enumerate(request.folds):
-                bags = make_bags(rows_to_train_on(table, options, train), data.n_rows, options)
+                bags = make_bags(rows_to_train_on(table, options, train), data, options)
                 forest, _ = _grow(table, options, bags, sizes[-1], int)
                 scored = (test, train) if request.train_scores else (test,)
                 found = (_staged(forest, sizes, data.take(rows), device) for rows in scored)
@@ -126,7 +133,7 @@ class RandomForest(ForestOptions, TreeModel):
 
         def refit(candidate: Options) -> Any:
             model = self._with(**candidate)
-            return model._adopt(data, model._fit(data, table))
+            return model._adopt(data, model._fit(data, table_for(model.bootstrap)))
 
         return refit
 
@@ -160,7 +167,7 @@ class RandomForest(ForestOptions, TreeModel):
         losses = []
         with progress_bar(len(self.forest_.trees), "Permuting", unit="tree") as advance:
             for loss in permutation_losses(
-                self.forest_, self.bags_, data, self._prediction_device(data.X)
+                self.forest_, self.bags_.given(data.weight), data, self._prediction_device(data.X)
             ):
                 losses.append(loss)
                 advance(1)
@@ -230,7 +237,8 @@ class RandomForestClassifier(Classifier, RandomForest):
         The number of trees (ranger's ``num.trees``).
     criterion : "gini", "entropy" or "misclassification", default="gini"
     max_features : "sqrt", "log2", int, float or None, default="sqrt"
-        The features drawn at each node (``mtry``): a number, a share, or None for all.
+        The features drawn at each node (``mtry``): a number, a share, or None for all. If
+        none of them can split the node, it draws again.
     min_samples_split : int, default=2
         The fewest rows in a node that is split (``min.node.size`` + 1). A row drawn twice counts
         twice.
@@ -240,7 +248,8 @@ class RandomForestClassifier(Classifier, RandomForest):
     max_samples : int or float, optional
         The rows drawn for each tree, as a number or a share (``sample.fraction``).
     bootstrap : bool, default=True
-        Whether they are drawn with replacement (``replace``).
+        Whether they are drawn with replacement (``replace``), and then in proportion to their
+        ``sample_weight`` (``case.weights``).
     oob_score : bool, default=False
         Whether to predict each training row with the trees that left it out.
     max_bins : int, "auto" or None, default=256

@@ -21,6 +21,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "max_competitors": partial(check_number, low=0, integer=True),
     "use_surrogate": partial(check_choice, choices=[0, 1, 2]),
     "surrogate_style": partial(check_choice, choices=[0, 1]),
+    "missing": partial(check_choice, choices=["surrogate", "learn"]),
     "pruning": partial(check_choice, choices=["rpart", "exact", "impurity"]),
     "random_state": check_seed,
     "max_bins": partial(check_number, low=2, integer=True, also=["auto", None]),

@@ -47,6 +47,7 @@ class CARTOptions:
     min_samples_split: int | None = None
     min_samples_leaf: int | None = None
     max_depth: int | None = 30
+    missing: str = "surrogate"
     max_surrogates: int = 5
     use_surrogate: int = 2
     surrogate_style: int = 0
@@ -91,8 +92,14 @@ class CART(CARTOptions, TreeModel):
         return fit_tree(table, vars(self), folds)
 
     def _prepare(self, data: Dataset, options: Options, folds: Folds | None) -> Prepared:
-        table = prepare(data, self.max_bins, self.device, longest_sample(folds))
-        if self.use_surrogate < 2 and table.binned.layout.has_missing:
+        table = prepare(
+            data, self.max_bins, self.device, longest_sample(folds), missing=self.missing
+        )
+        if (
+            self.missing == "surrogate"
+            and self.use_surrogate < 2
+            and table.binned.layout.has_missing
+        ):
             warn(
                 f"With use_surrogate={self.use_surrogate}, rows with missing values can stay at "
                 "inner nodes, where their errors leave rel_error and make splits look better than "
@@ -238,12 +245,16 @@ class CARTClassifier(Classifier, CART):
     criterion : "gini", "entropy" or "misclassification", default="gini"
         What a split should lower (rpart's ``split``).
     cp : float or None, default=0.01
-        The share of the root's risk that a split must save. None keeps every split.
+        The share of the root's risk that a split must save. None keeps every split, and splits an
+        impure node even at no gain.
     min_samples_split, min_samples_leaf : int, optional
         The fewest rows in a node that is split (``minsplit``) and in a leaf (``minbucket``). They
         are 20 and 7; given one, the first is three times the second.
     max_depth : int or None, default=30
         The root has depth 0 (``maxdepth``).
+    missing : "surrogate" or "learn", default="surrogate"
+        Missing values follow rpart's surrogates, or a side that each split learns for them. The
+        next three options apply only to surrogates.
     max_surrogates : int, default=5
         Surrogate splits kept at each node (``maxsurrogate``).
     use_surrogate : 0, 1 or 2, default=2

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcart.core.arrays import pad_rows
 from jaxcart.core.trees.criteria.classification import make_classification
 from jaxcart.core.trees.criteria.regression import Regression
 from jaxcart.core.trees.forest import Grove, bootstrap, tree_by_tree
@@ -54,7 +55,8 @@ class ForestPlan(Plan):
         n_features, self.longest_sample = len(data.schema.columns), bags.size
         limits = {name: options[name] for name in SIZE_OPTIONS}
         draws = count_draws(options["max_features"], n_features)
-        controls = make_controls(self.n_trees, n_features, self.table.stats, draws=draws, **limits)
+        limits |= {"draws": draws, "missing": "learn"}
+        controls = make_controls(self.n_trees, n_features, self.table.stats, **limits)
         no = np.zeros(self.n_trees, bool)
         seed = bags.seeds(np.arange(self.n_trees))
         self.controls = replace(controls, seed=seed, all_surrogates=no, midpoint_goes_down=no)
@@ -86,12 +88,15 @@ class ForestPlan(Plan):
         if run.backend.is_host or not bags.with_replacement:
             return Lists.stack([*map(bags.inside, numbers[numbers >= 0])], len(numbers), n_entries)
         rows = None if bags.rows is None else padded(bags.rows, n_entries, run)
-        lists = run.anywhere(_draw, bags.seeds(numbers), bags.n_rows, rows, n_entries=n_entries)
+        ends = None if bags.ends is None else pad_rows(bags.ends, n_entries, 2**32)
+        lists = run.anywhere(
+            _draw, bags.seeds(numbers), bags.n_rows, ends, rows, n_entries=n_entries
+        )
         return Lists(lists, np.where(numbers >= 0, bags.size, 0).astype(np.int32))
 
 
-def _draw(seeds: jax.Array, n_rows: Any, rows: jax.Array | None, *, n_entries: int) -> jax.Array:
-    places = jnp.asarray(bootstrap(seeds, n_rows, n_entries))
+def _draw(seeds: Any, n_rows: Any, ends: Any, rows: Any, *, n_entries: int) -> jax.Array:
+    places = jnp.asarray(bootstrap(seeds, n_rows, n_entries, ends))
     return places if rows is None else rows[places]
 
 

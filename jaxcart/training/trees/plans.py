@@ -81,7 +81,7 @@ class CartPlan(Plan):
             min_samples_split=self.limits.min_split,
             min_samples_leaf=size_limits(options)[1],
             max_depth=self.limits.max_depth,
-            **{name: options[name] for name in RULE_OPTIONS},
+            **{name: options[name] for name in (*RULE_OPTIONS, "missing")},
         )
         is_final = np.arange(self.n_trees) == self.n_folds
         self.controls = replace(controls, all_surrogates=is_final)

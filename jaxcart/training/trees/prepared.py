@@ -48,7 +48,7 @@ class Prepared(Placed):
     data: Dataset
     raw: RawRows
     all_stats: RowStats
-    usable: np.ndarray | None  # Whether each row has weight and some value; None if all do.
+    usable: np.ndarray | None  # Whether each row can be trained on; None if all can.
 
 
 def runner_for_table(run: Runner, shape: tuple[int, ...]) -> Runner:
@@ -58,9 +58,19 @@ def runner_for_table(run: Runner, shape: tuple[int, ...]) -> Runner:
 
 
 def prepare(
-    data: Dataset, max_bins: Any, device: Any, longest_sample: int = 0, *, pads: bool = True
+    data: Dataset,
+    max_bins: Any,
+    device: Any,
+    longest_sample: int = 0,
+    *,
+    missing: str = "surrogate",
+    pads: bool = True,
+    weighs: bool = True,
 ) -> Prepared:
-    """If it `pads`, a small table gets spare columns. They would change how draws break ties."""
+    """If it `pads`, a small table gets spare columns. They would change how draws break ties.
+
+    Unless it `weighs`, the rows of positive weight count alike.
+    """
     check_rows(max(data.n_rows, longest_sample))
     length, shards = padded_length(*data.X.shape), shards_for(device, data.X)
     run = Runner.on(resolve_device(device, data.X), shards.mesh if shards else None)
@@ -69,7 +79,7 @@ def prepare(
     usable = None if weight is None or weight.all() else weight > 0
     n_classes = None if data.classes is None else len(data.classes)
     binner = Binner(raw, data.schema.columns, max_bins, n_classes or 1, usable, shards)
-    encoder = TargetEncoder(data.y, weight, usable, n_classes, run)
+    encoder = TargetEncoder(data.y, weight if weighs else None, usable, n_classes, run)
     edges, summary = jax.device_get((binner.sample_edges(), encoder.summary()))
     encoding = encoder.encoding(summary, max(length, longest_sample))
 
@@ -81,7 +91,7 @@ def prepare(
     binned, any_empty_row = binner.bin(
         edges, check, multiclass=binner.n_classes > 2, multiple=multiple
     )
-    if any_empty_row:
+    if any_empty_row and missing == "surrogate":  # No surrogate can place such a row.
         has_value = np.concatenate([~np.isnan(raw.chunk(start)).all(1) for start in raw.starts])
         usable = has_value[: data.n_rows] & (True if usable is None else usable)
     stats = encoder.encode(encoding, length)

@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import jax
@@ -15,6 +16,7 @@ from jaxcart import (
     compare,
     datasets,
 )
+from jaxcart.training.trees import forests
 from tests.cases import case_names, case_tables, load_case
 
 
@@ -38,7 +40,9 @@ def errors(model, tables):
 
 
 @pytest.mark.parametrize("name", case_names("ranger"))
-def test_errors_lie_within_rangers_spread(name):
+def test_errors_lie_within_rangers_spread(name, monkeypatch):
+    # In ranger, a node that draws in vain is a leaf. With a cp of 0 it is one here too.
+    monkeypatch.setattr(forests, "make_controls", functools.partial(forests.make_controls, cp=0))
     case = load_case("ranger", name)
     tables, params = case_tables(case), case["params"]
     # ranger makes every factor ordered before it grows any tree.
@@ -81,11 +85,23 @@ def test_accuracy_is_at_least_scikit_learns_within_noise(name):
     assert score > peer.score(coded(tables.X_test), tables.y_test) - 0.004
 
 
+def test_on_few_features_of_few_values_the_errors_are_scikit_learns():
+    """Here many nodes draw again."""
+    table = datasets.load_titanic("train")
+    X = np.c_[table["pclass"].cat.codes, table["sex"].cat.codes, table["age"]]
+    y, options = table["survived"].cat.codes, {"oob_score": True, "random_state": 0}
+    ours, theirs = (
+        np.mean((kind(n_estimators=500, **options).fit(X, y).oob_decision_function_[:, 1] - y) ** 2)
+        for kind in (RandomForestClassifier, ensemble.RandomForestClassifier)
+    )
+    assert ours == pytest.approx(theirs, abs=0.003)
+
+
 def test_one_tree_on_all_rows_and_features_is_a_cart(penguins):
     forest = RandomForestClassifier(n_estimators=1, bootstrap=False, max_features=None).fit(
         *penguins
     )
-    tree = CARTClassifier(cp=None, min_samples_split=2, max_surrogates=0).fit(*penguins)
+    tree = CARTClassifier(cp=None, min_samples_split=2, missing="learn").fit(*penguins)
     new = datasets.load_penguins("test")
     np.testing.assert_array_equal(forest.predict_proba(new), tree.predict_proba(new))
     np.testing.assert_allclose(forest.feature_importances_, tree.feature_importances_)
@@ -96,7 +112,7 @@ def test_class_weights_act_once_and_also_where_leaves_are_pure(penguins):
     forest = RandomForestClassifier(
         n_estimators=1, bootstrap=False, max_features=None, max_depth=1, **options
     )
-    tree = CARTClassifier(cp=None, max_depth=1, min_samples_split=2, max_surrogates=0, **options)
+    tree = CARTClassifier(cp=None, max_depth=1, min_samples_split=2, missing="learn", **options)
     np.testing.assert_allclose(
         *(model.fit(*penguins).predict_proba(new) for model in (forest, tree))
     )
@@ -202,3 +218,40 @@ def test_out_of_bag_importances_refuse_rows_that_have_changed(change):
     change(X, copy=False)
     with pytest.raises(ValueError, match="very rows"):
         forest.oob_importances()
+
+
+def test_row_weights_draw_the_bootstrap():
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 300, 6))
+    y = X[:, 0] + rng.normal(size=300) > 1.7
+    weight = np.where(y, 10.0, 1.0) * (np.arange(300) > 5)
+    forest = RandomForestClassifier(n_estimators=200)
+    plain = forest.fit(X, y).predict_proba(new)[:, 1].mean()
+    weighted = forest.fit(X, y, weight).predict_proba(new)[:, 1].mean()
+    assert weighted > 1.3 * plain
+
+    bags = forest.bags_.given(weight)
+    counts = np.bincount(np.concatenate([bags.inside(tree) for tree in range(3000)]))
+    np.testing.assert_allclose(counts / 3000, 294 * weight / weight.sum(), rtol=0.15)
+    # Drawn by weight, the rows count alike: a root's share is that of its sample.
+    stump = clone(forest).set_params(n_estimators=1, max_depth=0).fit(X, y, weight)
+    assert stump.predict_proba(new[:1])[0, 1] == pytest.approx(y[bags.inside(0)].mean())
+
+
+def test_a_weighted_forest_keeps_no_weights_and_finds_its_left_out_rows_again():
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(600, 4)), rng.lognormal(size=600)
+    forest = RandomForestRegressor(n_estimators=30).fit(X, y := rng.normal(size=600), weight)
+    copy = pickle.loads(pickle.dumps(forest))
+    assert not any(isinstance(field, np.ndarray) for field in vars(copy.bags_).values())
+    importances = copy.oob_importances(X, y, weight)
+    assert importances.equals(forest.oob_importances())
+    assert (abs(importances) < 0.15).all()  # Rows that a tree had learnt would make noise matter.
+
+
+@pytest.mark.parametrize("bootstrap", [True, False])
+def test_equal_weights_change_no_forest(penguins, bootstrap):
+    forest = RandomForestClassifier(n_estimators=5, bootstrap=bootstrap)
+    expected = forest.fit(*penguins).predict_proba(penguins[0])
+    found = forest.fit(*penguins, sample_weight=4).predict_proba(penguins[0])
+    np.testing.assert_allclose(found, expected)

@@ -43,11 +43,15 @@ class Binned:
         return self.layout.unpack(get(self.words, rows, self.layout.word_of(column)), column)
 
     def threshold(self, column: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-        """A value above all of bin `lower`, and not above any of bin `upper`: the midpoint."""
+        """A value above all of bin `lower`, and not above any of bin `upper`: the midpoint.
+
+        No value lies below the threshold after bin -1.
+        """
         first = take(self.layout.offsets, column) + self.layout.has_missing
         below, above = take(self.highest, first + lower), take(self.lowest, first + upper)
         middle = below / 2 + above / 2
-        return jnp.where(middle > below, middle, above)  # Adjacent floats, or an infinity.
+        middle = jnp.where(middle > below, middle, above)  # Adjacent floats, or an infinity.
+        return jnp.where(lower < 0, -jnp.inf, middle)
 
 
 @pytree

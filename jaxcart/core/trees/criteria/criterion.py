@@ -22,7 +22,10 @@ class Criterion(ABC):
 
     @abstractmethod
     def gain(self, first: Stats, second: Stats, feature: Any) -> Any:
-        """Of a cut of a feature. Under a threshold, the `first` rows have the lower values."""
+        """Of a cut of a feature. Under a threshold, the `first` rows have the lower values.
+
+        A negative gain forbids the cut.
+        """
 
     @abstractmethod
     def least_gain(self, stats: Stats) -> Any:

@@ -33,6 +33,7 @@ class Controls:
     max_surrogates: int = static()
     use_surrogate: int = static()
     max_competitors: int = static()
+    learns_missing: bool = static()  # Each split learns a side for missing values.
     draws: int | None = static()  # The features that each node draws; None for all.
 
     @property
@@ -57,10 +58,13 @@ def make_controls(
     use_surrogate: int = 2,
     surrogate_style: int = 0,
     max_competitors: int = 0,
+    missing: str = "surrogate",
     draws: int | None = None,
 ) -> Controls:
     """From the estimators' options, of which the first four may be traced."""
     min_split, min_leaf = least_sizes(min_samples_split, min_samples_leaf)
+    if learns_missing := missing == "learn":
+        max_surrogates, use_surrogate = 0, 2
     return Controls(
         cp=namespace(cp).asarray(-np.inf if cp is None else cp, np.float64),
         min_split=as_limit(min_split, 1),
@@ -74,6 +78,7 @@ def make_controls(
         max_surrogates=min(int(max_surrogates), n_features - 1),
         use_surrogate=int(use_surrogate),
         max_competitors=min(int(max_competitors), n_features - 1),
+        learns_missing=learns_missing,
         draws=None if draws is None or draws >= n_features else draws,
     )
 

@@ -6,6 +6,7 @@ cannot route wait at the same places in a third part, and then close the gap.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,16 +38,19 @@ def spare_entries(source: Source) -> int:
 class Divider:
     source: Source
 
-    def by_primary(self, listed: jax.Array, spans: Spans, rules: Rules) -> Division:
+    def by_primary(self, listed: jax.Array, spans: Spans, rules: Rules, missing: Any) -> Division:
+        """`missing` has each node's side for missing values. If it is None, they stay unrouted."""
+
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:
-            return side(rules, (slot,), self._reader(rules, rows))
+            own = side(rules, (slot,), self._reader(rules, rows))
+            return own if missing is None else jnp.where(own == NO_SIDE, take(missing, slot), own)
 
         half, nothing = self.source.schedule.all_entries, jnp.zeros_like(spans.size)
         start, waiting = (spans.start + half) % (2 * half), spans.start % half + 2 * half
         left, right, unrouted = (Spans(at, nothing) for at in (start, start + spans.size, waiting))
         empty = Division(listed, left, right, unrouted)
-        has_missing = self.source.binned.layout.has_missing
-        return self._extend(empty, spans, side_of, keep_unrouted=has_missing)
+        keeps = self.source.binned.layout.has_missing and missing is None
+        return self._extend(empty, spans, side_of, keep_unrouted=keeps)
 
     def by_fallback(self, division: Division, surrogates: Rules, majority: jax.Array) -> Division:
         def side_of(rows: jax.Array, slot: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ from jaxcart.core.trees.growing.schedule import Schedule
 from jaxcart.core.trees.growing.spans import Spans
 from jaxcart.core.trees.indexing import NOWHERE, count_before
 
-NO_TICKET = 0
+NO_TICKET, NO_COLUMN = 0, -1
 
 
 @pytree
@@ -28,6 +28,7 @@ class Waiting:
     root: Int32[Array, " nodes"]
     depth: Int32[Array, " nodes"]
     key: UInt32[AnyArray, " nodes"]  # A hash of the path from the root, which decides the draws.
+    last_drawn: Int32[Array, " nodes"]  # A column, if it has already drawn some in vain.
     spans: Spans
     sums: Sums  # [nodes, classes]
     budget: Float[Array, " nodes"]  # The most that all splits below could lower the risk by.
@@ -47,12 +48,14 @@ class Waiting:
         number, budget = lax.iota(jnp.int32, len(seeds)), jnp.full(len(seeds), jnp.inf)
         zero = jnp.zeros_like(number)
         no_sibling = zero + NO_TICKET, zero.astype(bool), number, spans
-        return Waiting(number, number, zero, seeds, spans, sums, budget, *no_sibling)
+        return Waiting(
+            number, number, zero, seeds, zero + NO_COLUMN, spans, sums, budget, *no_sibling
+        )
 
 
 @pytree
 class Queue:
-    """First in, first out, in a ring. So trees grow level by level."""
+    """First in, first out, in a ring. So trees grow level by level, unless a node draws again."""
 
     ring: Records
     head: Int32[Array, ""]

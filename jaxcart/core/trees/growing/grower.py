@@ -16,7 +16,7 @@ from jaxcart.core.trees.criteria.criterion import TIE, Criterion
 from jaxcart.core.trees.criteria.sums import RowStats, Stats, Sums, sum_classes
 from jaxcart.core.trees.growing.controls import Controls
 from jaxcart.core.trees.growing.division import Divider, Division
-from jaxcart.core.trees.growing.frontier import Queue, Waiting
+from jaxcart.core.trees.growing.frontier import NO_COLUMN, Queue, Waiting
 from jaxcart.core.trees.growing.histograms import Divided, Histograms, Source, Store
 from jaxcart.core.trees.growing.lanes import Features
 from jaxcart.core.trees.growing.recording import Pool
@@ -53,7 +53,7 @@ class Grower:
             source, state.listed, block, real, self._choose, nothing
         )
         best = choice.best
-        pool, number, is_split = state.pool.number(real & (best.rules.score > 0))
+        pool, number, is_split = state.pool.number(real & choice.can_split)
 
         state = replace(state, store=store)
         store, division, majority, surrogates = self._divide(state, block, best, ticket, is_split)
@@ -70,13 +70,18 @@ class Grower:
         children, is_open = self.open(_interleave(left, right))
         is_open &= (is_real := jnp.repeat(is_split, 2))
         pool = pool.record(splits, self.describe(children), number, is_split)
+        waiting, waits = children, is_open
+        if source.draws:  # A node that drew in vain waits again, in the place of its left child.
+            again = replace(block, last_drawn=choice.last_drawn)
+            returns = _interleave(real & (again.last_drawn != NO_COLUMN), jnp.zeros_like(real))
+            waiting, waits = select(returns, _interleave(again, again), children), is_open | returns
 
         if (leaves := state.leaves) is not None:  # Children overwrite the rows that do not stay.
             spans = select(is_split, division.unrouted, block.spans)
             ending = (spans, block.node), (children.spans.only(is_real & ~is_open), children.node)
             for spans, nodes in ending:
                 leaves = label_rows(leaves, division.listed, spans, nodes, source.schedule)
-        return Growth(pool, queue.push(children, is_open), store, division.listed, leaves)
+        return Growth(pool, queue.push(waiting, waits), store, division.listed, leaves)
 
     def open(self, nodes: Waiting) -> tuple[Waiting, jax.Array]:
         """Which nodes to search: not those whose subtrees could never pay for their splits."""
@@ -105,12 +110,20 @@ class Grower:
         self, nodes: Waiting, features: Features, histograms: Histograms
     ) -> tuple[Choice, Any]:
         """Each node's best split, and whether a child should get its histogram by subtraction."""
-        criterion = self.criterion.of(nodes.root[:, None])
-        search = SplitSearch(criterion, self.source, self.controls.min_leaf)
+        criterion, own = self.criterion.of(nodes.root[:, None]), self.criterion.of(nodes.root)
+        stats, whole = self._stats(nodes.sums), None
+        must_split = (self.controls.cp < 0) & (own.risk(stats) > 0)
+        floor = jnp.where(must_split, own.least_gain(stats), 0)[:, None]
+        if self._learns_missing:
+            whole = tuple(
+                part.T[..., None] for part in nodes.sums[: 1 + len(self.source.stats.limbs)]
+            )
+        least = self.controls.min_leaf
+        search = SplitSearch(criterion, self.source, least, floor, nodes.rows[:, None], whole)
         choice = search.run(features, histograms, self.controls.max_competitors)
         rows = jnp.maximum(*choice.best.rows)
         is_large = self._may_split(rows, nodes.depth + 1) & (rows >= self.source.schedule.keep_from)
-        return choice, (choice.best.rules.score > 0) & is_large & (not self._rows_may_stay)
+        return choice, choice.can_split & is_large & (not self._rows_may_stay)
 
     def _divide(
         self, state: Growth, block: Waiting, best: Candidates, ticket: Any, is_split: jax.Array
@@ -122,12 +135,14 @@ class Grower:
         left, right = (sum_classes(criterion.weights(stats)) for stats in sides)
         majority = jnp.where(left * (1 + TIE) >= right, LEFT, RIGHT)
         majority = jnp.where(controls.use_surrogate == 2, majority, NO_SIDE).astype(jnp.int8)
+        majority = jnp.where(best.missing == NO_SIDE, majority, best.missing)
         wanted = take(controls.all_surrogates, block.root) | binned.may_fail(best.rules)
         # Leaves need no lists of their rows, if the histogram says all that there is to record.
         lists_all = len(best.left) < len(block.sums) or state.leaves is not None
         is_needed = wanted | (block.depth + 1 < controls.max_depth) | lists_all
         spans = block.spans.only(is_split & is_needed)
-        division = divider.by_primary(state.listed, spans, best.rules)
+        learnt = majority if self._learns_missing else None
+        division = divider.by_primary(state.listed, spans, best.rules, learnt)
         surrogates = empty_rules((len(ticket), controls.max_surrogates), binned.layout.level_words)
         if controls.max_surrogates:
             source = replace(self.source, stats=self.stats.first(1), draws=None)
@@ -139,7 +154,7 @@ class Grower:
             store, surrogates = store.search_parts(
                 source, division.listed, nodes, wanted & is_split, search, surrogates
             )
-        if binned.layout.has_missing and controls.use_surrogate:
+        if binned.layout.has_missing and controls.use_surrogate and learnt is None:
             division = divider.by_fallback(division, surrogates, majority)
         return store, division, majority, surrogates
 
@@ -155,6 +170,7 @@ class Grower:
                 root=block.root,
                 depth=block.depth + 1,
                 key=mix(block.key + (side + 1) * 0x3C6EF372),
+                last_drawn=jnp.full_like(block.last_drawn, NO_COLUMN),
                 spans=spans[side],
                 sums=sums[side],
                 budget=block.budget - take(self.price, block.root),
@@ -188,6 +204,10 @@ class Grower:
         return sides[0] + left, sides[1] + right
 
     @property
+    def _learns_missing(self) -> bool:
+        return self.source.binned.layout.has_missing and self.controls.learns_missing
+
+    @property
     def _rows_may_stay(self) -> bool:
         return self.source.binned.layout.has_missing and self.controls.use_surrogate < 2
 
@@ -200,5 +220,5 @@ class Grower:
         return self.stats.encoding.of_nodes(sums)
 
 
-def _interleave(left: Waiting, right: Waiting) -> Waiting:
+def _interleave(left: Any, right: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.stack([a, b], 1).reshape(-1, *a.shape[1:]), left, right)

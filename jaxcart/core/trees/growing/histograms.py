@@ -33,8 +33,8 @@ class Source:
     schedule: Schedule
     draws: int | None
 
-    def features(self, keys: Any) -> Features:
-        return choose_features(self.binned, self.draws, keys, self.schedule.backend)
+    def features(self, keys: Any, last_drawn: Any = None) -> Features:
+        return choose_features(self.binned, self.draws, keys, last_drawn, self.schedule.backend)
 
 
 @pytree

@@ -12,9 +12,10 @@ from jax import lax
 from jaxcart.core.backend import Backend
 from jaxcart.core.native import loop, write
 from jaxcart.core.trees.binning.codes import Binned
-from jaxcart.core.trees.binning.layout import Group
+from jaxcart.core.trees.binning.layout import Group, Layout
 from jaxcart.core.trees.criteria.criterion import TIE
 from jaxcart.core.trees.criteria.sums import Encoding, Stats, Sums, sum_classes
+from jaxcart.core.trees.growing.frontier import NO_COLUMN
 from jaxcart.core.trees.indexing import mix, select, take, take_each
 from jaxcart.core.trees.levels import pack_levels
 from jaxcart.core.trees.rules import NO_SIDE, Rules
@@ -67,6 +68,7 @@ class Features:
 
     groups: Sequence[Lanes]
     drawn: jax.Array | None  # [nodes, draws] columns; None if all are searched.
+    last_drawn: jax.Array  # [nodes]: the column to draw on from, if any are left.
     backend: Backend
 
     def __iter__(self) -> Iterator[Lanes]:
@@ -127,13 +129,13 @@ def side_by_side(by_group: Sequence[Pytree]) -> Pytree:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *by_group)
 
 
-def choose_features(binned: Binned, draws: int | None, keys: Any, backend: Backend) -> Features:
-    """All features for every node, or the `draws` that hash highest under each node's key."""
-    layout, drawn = binned.layout, None
+def choose_features(
+    binned: Binned, draws: int | None, keys: Any, after: Any, backend: Backend
+) -> Features:
+    """All features for every node, or its next `draws` after a column."""
+    layout, drawn, last_drawn = binned.layout, None, jnp.full(len(keys), NO_COLUMN, jnp.int32)
     if draws:
-        luck = mix(keys[:, None] + mix(layout.features.astype(np.uint32)))
-        luck = jnp.where(layout.features < layout.n_features, (luck >> 8).astype(jnp.float32), -1)
-        drawn = _highest(luck, draws, backend)
+        drawn, last_drawn = _draw(layout, draws, keys, after, backend)
     groups, start, first_lane, first_cell = [], 0, 0, 0
     for group, n_lanes in zip(layout.groups, layout.lanes(draws), strict=True):
         stop = start + group.size
@@ -147,7 +149,24 @@ def choose_features(binned: Binned, draws: int | None, keys: Any, backend: Backe
                 allowed = (columns[..., None] == drawn[:, None]).any(-1)
         groups.append(Lanes(binned, group, first_lane, cells, columns, allowed))
         start, first_lane, first_cell = stop, first_lane + n_lanes, cells.stop
-    return Features(groups, drawn, backend)
+    return Features(groups, drawn, last_drawn, backend)
+
+
+def _draw(layout: Layout, count: int, keys: Any, after: Any, backend: Backend) -> tuple[Any, Any]:
+    """A node takes the columns in the order of their hashes under its key, the highest first.
+
+    If too few are left, it takes some again.
+    """
+
+    def luck_of(features: Any) -> jax.Array:
+        return (mix(keys[:, None] + mix(features.astype(np.uint32))) >> 8).astype(jnp.int32) + 1
+
+    after, is_real = after[:, None], layout.features < layout.n_features
+    luck, limit = luck_of(layout.features), luck_of(take(layout.features, jnp.maximum(after, 0)))
+    is_later = (luck < limit) | ((luck == limit) & (lax.iota(jnp.int32, len(is_real)) > after))
+    is_left = is_real & (is_later | (after == NO_COLUMN))
+    drawn = _highest(jnp.where(is_real, luck * is_left, -1).astype(jnp.float32), count, backend)
+    return drawn, jnp.where(is_left.sum(1, dtype=jnp.int32) > count, drawn[:, -1], NO_COLUMN)
 
 
 def _highest(values: jax.Array, count: int, backend: Backend) -> jax.Array:

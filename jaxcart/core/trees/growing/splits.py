@@ -1,6 +1,6 @@
 """The best split of every feature of every node in a block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,8 +10,9 @@ from jax import lax
 
 from jaxcart.core.arrays import AnyArray, pytree
 from jaxcart.core.trees.binning.layout import max_enumerated_levels
-from jaxcart.core.trees.criteria.criterion import Criterion
+from jaxcart.core.trees.criteria.criterion import TIE, Criterion
 from jaxcart.core.trees.criteria.sums import Encoding, Stats, Sums, sum_classes
+from jaxcart.core.trees.growing.frontier import NO_COLUMN
 from jaxcart.core.trees.growing.histograms import Cut, Histograms, Source, subset
 from jaxcart.core.trees.growing.lanes import Features, Lanes, count_rows, decode_bins, side_by_side
 from jaxcart.core.trees.indexing import select, subtract
@@ -19,6 +20,7 @@ from jaxcart.core.trees.rules import LEFT, NO_SIDE, RIGHT, Rules, empty_rules
 
 _POWER_ITERATIONS = 16
 _ROUNDING = 1e-14
+_BEFORE_ALL = -1  # The place of a cut that divides the missing values from all others.
 
 
 @pytree
@@ -28,6 +30,7 @@ class Candidates:
     rules: Rules
     left: Sums  # [nodes, lanes, classes]
     right: Sums
+    missing: jax.Array  # The side learnt for missing values, whose rows those sums then include.
 
     @property
     def rows(self) -> tuple[jax.Array, jax.Array]:
@@ -44,13 +47,20 @@ class Choice:
 
     best: Candidates
     competitors: Rules
+    can_split: jax.Array  # The best may have a score of 0.
+    last_drawn: jax.Array  # If not, the column after which the node should draw again.
 
     @staticmethod
     def none(n_nodes: int, source: Source, n_competitors: int) -> "Choice":
         n_words = source.binned.layout.level_words
         sums = source.stats.zeros(n_nodes, source.stats.encoding.n_classes)
-        best = Candidates(empty_rules((n_nodes,), n_words), sums, sums)
-        return Choice(best, empty_rules((n_nodes, n_competitors), n_words))
+        best = Candidates(
+            empty_rules((n_nodes,), n_words), sums, sums, jnp.zeros(n_nodes, jnp.int8)
+        )
+        no = jnp.zeros(n_nodes, bool)
+        return Choice(
+            best, empty_rules((n_nodes, n_competitors), n_words), no, no.astype(jnp.int32)
+        )
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,11 @@ class SplitSearch:
     criterion: Criterion  # Of each node's tree, as [nodes, 1].
     source: Source
     min_leaf: AnyArray
+    # [nodes, 1]. A node that must be split scores the cuts that gain nothing below this, and the
+    # evenest highest, so that it is not peeled row by row. For other nodes it is 0.
+    floor: jax.Array
+    rows: jax.Array  # [nodes, 1]
+    whole: Sums | None  # The [classes, nodes, 1] sums of all rows, if missing values learn a side.
 
     @property
     def encoding(self) -> Encoding:
@@ -66,7 +81,14 @@ class SplitSearch:
     def run(self, features: Features, histograms: Histograms, n_competitors: int) -> Choice:
         found = side_by_side([self._search(lanes, histograms) for lanes in features])
         best = features.best(found, jnp.asarray(found.rules.score))
-        return Choice(best, features.best_rules(found.rules, best.rules.feature, n_competitors))
+        can_split, floor = jnp.greater(best.rules.score, 0), self.floor[:, 0]
+        others = _without_ties(found.rules, self.floor)
+        return Choice(
+            replace(best, rules=_without_ties(best.rules, floor)),
+            features.best_rules(others, best.rules.feature, n_competitors),
+            can_split,
+            jnp.where(~can_split & (floor > 0), features.last_drawn, NO_COLUMN),
+        )
 
     def _search(self, lanes: Lanes, histograms: Histograms) -> Candidates:
         if lanes.group.is_factor:
@@ -75,26 +97,71 @@ class SplitSearch:
         else:
             cut = histograms.best_threshold(lanes, self._gain)
 
-        parts = cut.first, subtract(cut.total, cut.first)
-        first, rest, total = map(self.encoding.decode, (*parts, cut.total))
+        parts, total = (cut.first, subtract(cut.total, cut.first)), self.encoding.decode(cut.total)
+        least_gain, goes_first = self.criterion.least_gain(total), None
+        if self.whole is not None:
+            cut, parts, goes_first = self._place_missing(cut, lanes.features)
+            least_gain = self.criterion.least_gain(self.encoding.decode(self.whole))
+        first, rest = map(self.encoding.decode, parts)
         means = self.criterion.mean_response(first), self.criterion.mean_response(rest)
         first_is_left = means[0] < means[1] - _ROUNDING * abs(means[1])
         side = jnp.where(first_is_left, LEFT, RIGHT)
-        gain = jnp.where(cut.score > self.criterion.least_gain(total), cut.score, 0)
+        gain = jnp.where((cut.score > least_gain) | (cut.score < self.floor), cut.score, 0)
+        missing = jnp.full(side.shape, NO_SIDE, jnp.int8)
+        if goes_first is not None:
+            learnt = jnp.where(goes_first, side, LEFT + RIGHT - side).astype(jnp.int8)
+            missing = jnp.where(total.rows < self.rows, learnt, NO_SIDE)
         scores = {"score": gain, "adjusted": jnp.zeros_like(gain), "rows": total.rows}
         if lanes.group.is_factor:
+            in_first &= cut.place != _BEFORE_ALL
             sides = jnp.where(occupied, jnp.where(in_first, side, LEFT + RIGHT - side), NO_SIDE)
             rules = lanes.level_rules(sides, histograms.levels(lanes), **scores)
         else:
             rules = lanes.threshold_rules(cut.place, cut.above, side, **scores)
         parts = jax.tree.map(lambda channel: jnp.moveaxis(channel, 0, -1), parts)
-        return Candidates(rules, *select(first_is_left, parts, parts[::-1]))
+        left, right = select(first_is_left, parts, parts[::-1])
+        return Candidates(rules, left, right, missing)
 
     def _gain(self, firsts: Sums, total: Sums, feature: Any) -> jax.Array:
-        parts = firsts, subtract(total, firsts)
-        first, rest = (decode_bins(self.encoding, part) for part in parts)
-        allowed = jnp.minimum(first.rows, rest.rows) >= self.min_leaf
-        return jnp.where(allowed, self.criterion.gain(first, rest, feature), 0)
+        if self.whole is None:
+            return self._score(firsts, total, feature)
+        rows = count_rows(firsts)
+        divides = (rows > 0) & (rows < sum_classes(total[0]))
+        return jnp.where(divides, jnp.maximum(*self._either_way(firsts, total, feature)), 0)
+
+    def _either_way(self, firsts: Sums, total: Sums, feature: Any) -> tuple[jax.Array, jax.Array]:
+        """The scores with the missing values in the first part, and in the rest."""
+        assert self.whole is not None
+        with_missing = jax.tree.map(jnp.add, firsts, subtract(self.whole, total))
+        return self._score(with_missing, self.whole, feature), self._score(
+            firsts, self.whole, feature
+        )
+
+    def _score(self, firsts: Sums, total: Sums, feature: Any) -> jax.Array:
+        first, rest = (
+            decode_bins(self.encoding, part) for part in (firsts, subtract(total, firsts))
+        )
+        gain, fewest = self.criterion.gain(first, rest, feature), jnp.minimum(first.rows, rest.rows)
+        gain = jnp.where(abs(gain) <= self.floor, self.floor / self.rows * fewest, gain)
+        return jnp.where(fewest >= self.min_leaf, gain, 0)
+
+    def _place_missing(self, cut: Cut, feature: Any) -> tuple[Cut, tuple[Sums, Sums], jax.Array]:
+        """The missing values join either part of a cut, or are the first part by themselves.
+
+        Gives the better cut, its parts, and whether they are in the first.
+        """
+        assert self.whole is not None
+        firsts = jax.tree.map(lambda part: jnp.stack([part, jnp.zeros_like(part)]), cut.first)
+        (in_first, alone), (in_rest, _) = self._either_way(firsts, cut.total, feature)
+        are_alone = alone > cut.score * (1 + TIE)
+        goes_first = are_alone | (in_first > in_rest * (1 + TIE))
+        first = tuple(
+            jnp.where(are_alone, 0, own) + jnp.where(goes_first, missing, 0)
+            for own, missing in zip(cut.first, subtract(self.whole, cut.total), strict=True)
+        )
+        score = jnp.where(are_alone, alone, cut.score)
+        cut = replace(cut, score=score, place=jnp.where(are_alone, _BEFORE_ALL, cut.place))
+        return cut, (first, subtract(self.whole, first)), goes_first
 
     def _cut_levels(
         self, lanes: Lanes, histograms: Histograms, occupied: jax.Array
@@ -126,6 +193,11 @@ class SplitSearch:
         if self.source.schedule.backend.is_gpu:  # A branch would wait for the host.
             return where_many()
         return lax.cond(is_few.all(), lambda: exact, where_many)
+
+
+def _without_ties(rules: Rules, floor: jax.Array) -> Rules:
+    """With a score of 0 for those that gain nothing."""
+    return replace(rules, score=jnp.where(rules.score > floor, rules.score, 0))
 
 
 def _principal_scores(levels: Stats) -> jax.Array:

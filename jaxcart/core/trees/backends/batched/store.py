@@ -49,7 +49,7 @@ class ChunkStore(Store):
         found = Records.unwritten((found, block.ticket), len(real), schedule.backend)
 
         def of_small(_: None, nodes: Waiting) -> Any:
-            features = source.features(nodes.key)
+            features = source.features(nodes.key, nodes.last_drawn)
             choice, _ = choose(nodes, features, count_small(source, listed, nodes, features))
             return None, (choice, jnp.full_like(nodes.ticket, NO_TICKET))
 
@@ -86,7 +86,7 @@ class ChunkStore(Store):
             return self, in_chunks(of_chunk, nodes, wanted, size, None, found)[1].rows(wanted)
 
     def _search_chunk(self, source: Source, listed: Any, nodes: Waiting, choose: Any) -> Any:
-        backend, features = source.schedule.backend, source.features(nodes.key)
+        backend, features = source.schedule.backend, source.features(nodes.key, nodes.last_drawn)
         job = Job(source, listed, nodes.spans, features.columns if source.draws else None)
         if self.ring is None:
             choice, _ = choose(nodes, features, DenseHistograms(backend, kernels.count(job)))

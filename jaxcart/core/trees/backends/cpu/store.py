@@ -56,7 +56,8 @@ class NodeStore(Store):
     def search(
         self, source: Source, listed: Any, block: Waiting, real: Any, choose: Any, found: Any
     ) -> tuple["NodeStore", Any, jax.Array]:
-        features, node = source.features(block.key), jax.tree.map(lambda field: field[0], block)
+        features = source.features(block.key, block.last_drawn)
+        node = jax.tree.map(lambda field: field[0], block)
         store = self._count(source, listed, node, features)
         histogram = NodeHistogram(store.sums, node.sums[: len(store.sums)], store.occupied)
         found, is_worth_keeping = choose(block, features, histogram)
