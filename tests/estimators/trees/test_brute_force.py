@@ -47,11 +47,11 @@ def check_node(model, node, below, X, y, weight):
     loss = "squared_error" if criterion == "squared_error" else "misclassification"
     options = {1: impurity(*own[1:], loss)}
     if (split := model.tree_.nodes.split[node]) < 0:
-        assert best < 1e-9
+        assert not gains or rows.sum() < MIN_SPLIT or options[1] < 1e-9
         return options
     assert gain(below[1 + 2 * split][rows], *own[1:], criterion) == pytest.approx(best, rel=1e-9)
     left, right = (check_node(model, 1 + 2 * split + side, below, X, y, weight) for side in (0, 1))
-    for a in left:
+    for a in left if best > 1e-9 else ():  # At any cp, a tree ends where nothing is gained.
         for b in right:
             options[a + b] = min(options.get(a + b, np.inf), left[a] + right[b])
     return options
