@@ -39,8 +39,9 @@ def route(
     """
     require_x64()
     X, shape = jnp.asarray(X), (len(roots), len(X))
-    # A CPU's chunks are small enough for one index, which it reads faster than two.
-    descent = Descent(links, X.ravel() if backend.is_scalar else X, X.shape[1], backend)
+    # A CPU reads one index faster than two, and with one a GPU takes each step in one kernel.
+    is_flat = backend.is_scalar or (backend.is_gpu and X.size < 2**31)
+    descent = Descent(links, X.ravel() if is_flat else X, X.shape[1], backend)
     if not backend.is_host:
         return descent.all_together(lax.iota(jnp.int32, len(X)), jnp.broadcast_to(roots, shape))
     size = math.gcd(len(X), _CPU_TILE)

@@ -43,8 +43,6 @@ class Records:
         """Write the `rows`, except those whose index is `NOWHERE`."""
         types = self.form[0].unflatten(dtype for _, dtype in self.form[1])
         rows = Records.of(jax.tree.map(jnp.astype, rows, types), self.backend).arrays
-        if self.backend.is_gpu:  # Else each word that is written computes all fields of its row.
-            index, rows = lax.optimization_barrier((index, rows))
         return replace(self, arrays=put_each(self.arrays, index, rows, self.backend))
 
     def take(self, index: jax.Array) -> "Records":
