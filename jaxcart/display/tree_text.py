@@ -127,11 +127,11 @@ class TreeView:
     def condition(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
         """What sends a row to `side` under one of the rules."""
         known, tree = self._on_values(rules, index, side), self.tree
-        if tree.uses_surrogates or rules is not tree.splits.primary:
+        if rules is tree.splits.surrogates:
             return known
-        takes_missing = bool(tree.splits.majority[index] == side)
-        saw_missing = bool(rules.rows[index] < tree.nodes.rows[tree.splits.node[index]])
-        return replace(known, takes_missing=takes_missing, saw_missing=saw_missing)
+        learnt = int(rules.adjusted[index])
+        takes_missing = bool((learnt or tree.splits.majority[index[0]]) == side)
+        return replace(known, takes_missing=takes_missing, saw_missing=learnt != NO_SIDE)
 
     def _on_values(self, rules: Rules, index: tuple[int, ...], side: int) -> Condition:
         column, below = self.columns[int(rules.feature[index])], rules.below[index]

@@ -1,6 +1,7 @@
 """What every estimator shares: option checks, reading input, and keeping a fit's result."""
 
 import copy
+import inspect
 import math
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
@@ -237,6 +238,12 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "device": portable(self.device)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Options that are newer than a pickle take their defaults."""
+        options = inspect.signature(type(self)).parameters.values()
+        defaults = {own.name: own.default for own in options if own.default is not own.empty}
+        super().__setstate__(defaults | state)
 
 
 def replace_fit(model: BaseEstimator, fitted: Mapping[str, Any]) -> None:

@@ -14,6 +14,7 @@ from tests.saved.models import (
     VERSIONS,
     file_path,
     fitted,
+    penguins,
     pickle_path,
     predictions,
     read_pickle,
@@ -80,3 +81,10 @@ def test_pickles_from_earlier_releases_load(name, version):
 def test_a_pickled_estimator_from_an_earlier_release_can_be_saved(name, version, tmp_path):
     save(read_pickle(pickle_path(name, version)), tmp_path / name)
     assert_as_recorded(FILES[name].results(load(tmp_path / name)), pickle_path(name, version))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["tree_classifier", "tree_regressor"])
+def test_a_pickle_from_before_an_option_existed_fits_again(name):
+    old = read_pickle(pickle_path(name, 1))
+    assert summary(old.fit(penguins())) == summary(fitted(name))

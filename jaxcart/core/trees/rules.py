@@ -29,7 +29,8 @@ class Rules:
     below: Int8[AnyArray, "*rules"]  # The side of values under the threshold; none for a factor.
     levels: UInt32[AnyArray, "*rules words"]  # The sides of a factor's levels, see `trees.levels`.
     score: Float[AnyArray, "*rules"]  # A split's gain, or a surrogate's agreement.
-    adjusted: Float[AnyArray, "*rules"]  # A surrogate's share of what the majority rule misses.
+    # A surrogate's share of what the majority rule misses; the side that a split learnt for gaps.
+    adjusted: Float[AnyArray, "*rules"]
     rows: Int32[AnyArray, "*rules"]  # The rows that it was chosen on.
 
 

@@ -22,14 +22,19 @@ class Bags:
     size: int
     with_replacement: bool
     by_weight: bool = False  # Then it needs `given` first: a fitted model keeps no row's weight.
+    within_classes: bool = False  # Balancing cancels what a whole class weighs.
     ends: np.ndarray | None = None  # See `bootstrap`.
 
-    def given(self, weight: np.ndarray | None) -> "Bags":
+    def given(self, data: Dataset) -> "Bags":
         """With the weights of the table's rows."""
-        if weight is None or not self.by_weight:
+        if data.weight is None or not self.by_weight:
             return self
-        own = weight if self.rows is None else weight[self.rows]
-        running = np.cumsum(own / own.max())
+        rows = slice(None) if self.rows is None else self.rows
+        own = data.weight[rows] / data.weight[rows].max()
+        if self.within_classes:
+            y = np.asarray(data.y)[rows]
+            own = own / np.bincount(y, own)[y] * np.bincount(y)[y]
+        running = np.cumsum(own)
         return replace(self, ends=np.ceil(running / running[-1] * 2**32).astype(np.uint64))
 
     def seeds(self, trees: np.ndarray) -> np.ndarray:
@@ -73,4 +78,7 @@ def make_bags(rows: np.ndarray, data: Dataset, options: Any) -> Bags:
     own_rows = None if is_whole_table else rows.astype(np.int32)
     replaces, weight = bool(options["bootstrap"]), data.weight
     by_weight = replaces and weight is not None and len(rows) > 0 and bool(np.ptp(weight[rows]))
-    return Bags(int(seed), len(rows), own_rows, int(size), replaces, by_weight).given(weight)
+    balances = by_weight and isinstance(options.get("class_weight"), str)
+    return Bags(int(seed), len(rows), own_rows, int(size), replaces, by_weight, balances).given(
+        data
+    )

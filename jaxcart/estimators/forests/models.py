@@ -167,7 +167,7 @@ class RandomForest(ForestOptions, TreeModel):
         losses = []
         with progress_bar(len(self.forest_.trees), "Permuting", unit="tree") as advance:
             for loss in permutation_losses(
-                self.forest_, self.bags_.given(data.weight), data, self._prediction_device(data.X)
+                self.forest_, self.bags_.given(data), data, self._prediction_device(data.X)
             ):
                 losses.append(loss)
                 advance(1)
@@ -199,9 +199,14 @@ def _score_out_of_bag(forest: Forest, bags: Bags, data: Dataset, device: Any) ->
     values = out_of_bag_values(forest, bags, data, device)
     rows = np.flatnonzero(~np.isnan(values[:, 0]))
     if len(rows) < bags.n_rows:
+        share, remedy = "", "Raise n_estimators."
+        if bags.by_weight and data.weight is not None:
+            used = data.weight if bags.rows is None else data.weight[bags.rows]
+            share = f", with {1 - data.weight[rows].sum() / used.sum():.0%} of the weight,"
+            remedy += " To score heavy rows too, use bootstrap=False, max_samples=0.632."
         warn(
-            f"{bags.n_rows - len(rows)} training rows were in every tree's sample, so oob_score_ "
-            "leaves them out. Raise n_estimators.",
+            f"{bags.n_rows - len(rows)} training rows{share} were in every tree's sample, so "
+            f"oob_score_ leaves them out. {remedy}",
         )
     truth, weight = np.asarray(data.y)[rows], None if data.weight is None else data.weight[rows]
     if data.classes is None:

@@ -65,7 +65,7 @@ class ForestPlan(Plan):
             return
         if options["class_weight"] is not None:
             rows = slice(None) if bags.rows is None else bags.rows
-            weight = None if data.weight is None else data.weight[rows]
+            weight = None if data.weight is None or bags.within_classes else data.weight[rows]
             totals = np.bincount(np.asarray(data.y)[rows], weight, len(data.classes))
             self.class_weight = class_multipliers(options["class_weight"], data.classes, totals)
         self.criterion = make_classification(
@@ -148,7 +148,7 @@ def _cut_apart(compacted: Any, count: int, n_features: int) -> list[tuple[Grove,
         shares = as_shares(np.bincount(routes.primary.feature, gains[nodes], n_features))
         # A leaf's rule is some other node's, which would depend on the batch.
         for field in jax.tree.leaves((routes.primary, routes.majority)):
-            field *= (routes.step != 0).reshape(-1, *[1] * (field.ndim - 1))
+            np.putmask(field, np.broadcast_to(routes.step == 0, field.T.shape).T, 0)
         if grove.spilled is None:
             return Grove(routes, leaf, values), shares
         spilled, routes.primary.levels[:] = own_words(grove.spilled, routes.primary.levels)

@@ -230,12 +230,26 @@ def test_row_weights_draw_the_bootstrap():
     weighted = forest.fit(X, y, weight).predict_proba(new)[:, 1].mean()
     assert weighted > 1.3 * plain
 
-    bags = forest.bags_.given(weight)
+    bags = forest.bags_.given(forest._read(X, y, weight))
     counts = np.bincount(np.concatenate([bags.inside(tree) for tree in range(3000)]))
     np.testing.assert_allclose(counts / 3000, 294 * weight / weight.sum(), rtol=0.15)
     # Drawn by weight, the rows count alike: a root's share is that of its sample.
     stump = clone(forest).set_params(n_estimators=1, max_depth=0).fit(X, y, weight)
     assert stump.predict_proba(new[:1])[0, 1] == pytest.approx(y[bags.inside(0)].mean())
+
+
+def test_balancing_cancels_what_a_whole_class_weighs():
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(300, 6)), rng.uniform(0.5, 2, 300)
+    y, forest = X[:, 0] > 0.5, RandomForestClassifier(n_estimators=9, class_weight="balanced")
+    found = [forest.fit(X, y, weight * scale**y).predict_proba(X) for scale in (1, 1024)]
+    np.testing.assert_allclose(*found)
+
+
+def test_rows_too_heavy_to_be_left_out_are_named_with_their_weight():
+    X, weight = np.random.default_rng(0).normal(size=(300, 6)), np.append(299, np.ones(299))
+    with pytest.warns(UserWarning, match="1 training rows, with 50% of the weight"):
+        RandomForestClassifier(n_estimators=50, oob_score=True).fit(X, X[:, 0] > 0, weight)
 
 
 def test_a_weighted_forest_keeps_no_weights_and_finds_its_left_out_rows_again():

@@ -33,6 +33,7 @@ def test_a_tree_is_scikit_learns(seed):
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-7)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_forest_reads_a_telling_gap():
     X, new = np.random.default_rng(0).normal(size=(2, 300, 6))
     y, truth = X[:, 0] > 0.8, new[:, 0] > 0.8
@@ -71,6 +72,12 @@ def test_rules_say_where_the_missing_go():
         "(a < 1.5 or missing) and b >= 0.5",
     ]
     assert "3) a < 1.5 or missing  80" in model.to_text()
+
+
+def test_a_competitor_says_where_the_missing_would_go():
+    X = pd.DataFrame({"a": [0] * 20 + [1] * 30, "b": [1] * 20 + [2] * 10 + [np.nan] * 20})
+    splits = CARTClassifier(missing="learn").fit(X, X["a"] == 0).summary().splits
+    assert splits["left"].tolist() == ["a >= 0.5", "b >= 1.5 or missing"]
 
 
 def test_a_gap_that_training_never_showed_follows_the_larger_side():

@@ -78,7 +78,7 @@ def grow_trees(
         leaves if with_leaves else None,
     )
     end = _run(grower, schedules, start)
-    trees = end.pool.trees(controls.use_surrogate > 0 and not controls.learns_missing)
+    trees = end.pool.trees(controls.use_surrogate > 0)
     return Grown(trees, end.pool.has_all, trees.nodes.rows[:n_trees], end.leaves)
 
 

@@ -135,7 +135,9 @@ class Grower:
         left, right = (sum_classes(criterion.weights(stats)) for stats in sides)
         majority = jnp.where(left * (1 + TIE) >= right, LEFT, RIGHT)
         majority = jnp.where(controls.use_surrogate == 2, majority, NO_SIDE).astype(jnp.int8)
-        majority = jnp.where(best.missing == NO_SIDE, majority, best.missing)
+        if self._learns_missing:
+            own = best.rules.adjusted.astype(jnp.int8)
+            majority = jnp.where(own == NO_SIDE, majority, own)
         wanted = take(controls.all_surrogates, block.root) | binned.may_fail(best.rules)
         # Leaves need no lists of their rows, if the histogram says all that there is to record.
         lists_all = len(best.left) < len(block.sums) or state.leaves is not None

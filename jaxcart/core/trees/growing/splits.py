@@ -30,7 +30,6 @@ class Candidates:
     rules: Rules
     left: Sums  # [nodes, lanes, classes]
     right: Sums
-    missing: jax.Array  # The side learnt for missing values, whose rows those sums then include.
 
     @property
     def rows(self) -> tuple[jax.Array, jax.Array]:
@@ -54,9 +53,7 @@ class Choice:
     def none(n_nodes: int, source: Source, n_competitors: int) -> "Choice":
         n_words = source.binned.layout.level_words
         sums = source.stats.zeros(n_nodes, source.stats.encoding.n_classes)
-        best = Candidates(
-            empty_rules((n_nodes,), n_words), sums, sums, jnp.zeros(n_nodes, jnp.int8)
-        )
+        best = Candidates(empty_rules((n_nodes,), n_words), sums, sums)
         no = jnp.zeros(n_nodes, bool)
         return Choice(
             best, empty_rules((n_nodes, n_competitors), n_words), no, no.astype(jnp.int32)
@@ -107,11 +104,10 @@ class SplitSearch:
         first_is_left = means[0] < means[1] - _ROUNDING * abs(means[1])
         side = jnp.where(first_is_left, LEFT, RIGHT)
         gain = jnp.where((cut.score > least_gain) | (cut.score < self.floor), cut.score, 0)
-        missing = jnp.full(side.shape, NO_SIDE, jnp.int8)
+        learnt = jnp.zeros_like(gain)
         if goes_first is not None:
-            learnt = jnp.where(goes_first, side, LEFT + RIGHT - side).astype(jnp.int8)
-            missing = jnp.where(total.rows < self.rows, learnt, NO_SIDE)
-        scores = {"score": gain, "adjusted": jnp.zeros_like(gain), "rows": total.rows}
+            learnt += jnp.where(goes_first, side, LEFT + RIGHT - side) * (total.rows < self.rows)
+        scores = {"score": gain, "adjusted": learnt, "rows": total.rows}
         if lanes.group.is_factor:
             in_first &= cut.place != _BEFORE_ALL
             sides = jnp.where(occupied, jnp.where(in_first, side, LEFT + RIGHT - side), NO_SIDE)
@@ -119,8 +115,7 @@ class SplitSearch:
         else:
             rules = lanes.threshold_rules(cut.place, cut.above, side, **scores)
         parts = jax.tree.map(lambda channel: jnp.moveaxis(channel, 0, -1), parts)
-        left, right = select(first_is_left, parts, parts[::-1])
-        return Candidates(rules, left, right, missing)
+        return Candidates(rules, *select(first_is_left, parts, parts[::-1]))
 
     def _gain(self, firsts: Sums, total: Sums, feature: Any) -> jax.Array:
         if self.whole is None:
