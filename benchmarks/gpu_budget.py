@@ -27,10 +27,10 @@ class Limit(NamedTuple):
 
 LIMITS = {
     "tuning": {
-        "kernels in one step": Limit(50, (53, None, None)),
-        "  and for each chunk of nodes": Limit(None, (39, 36, 35)),
-        "  and for each chunk of surrogates": Limit(None, (31, 33, 29)),
-        "kernel launches in all steps": Limit(None, (4691, 4520, 2854)),
+        "kernels in one step": Limit(50, (52, None, None)),
+        "  and for each chunk of nodes": Limit(None, (42, 39, 32)),
+        "  and for each chunk of surrogates": Limit(None, (32, 34, 24)),
+        "kernel launches in all steps": Limit(None, (4851, 4690, 2634)),
         "MB written by the least step": Limit(32),
         "written by the worst step, over 8 x its live bytes": Limit(1, (1.5, None, None)),
         "MB filled before the first step": Limit(0.3),
@@ -39,14 +39,14 @@ LIMITS = {
         "their read-backs for each level": Limit(3, (39.5, 39.5, 14.2)),
     },
     "forest": {
-        "kernels in one step": Limit(50, (60, 52, 51)),
-        "kernel launches in all steps": Limit(None, (19720, 18500, 12940)),
-        "written by the worst step, over 8 x its live bytes": Limit(1, (1.68, 1.08, 1.29)),
-        "written for a node of 2 rows, over one of 256 bins": Limit(2 / 256, (0.136, 0.14, 0.154)),
+        "kernels in one step": Limit(50, (62, 52, 51)),
+        "kernel launches in all steps": Limit(None, (20570, 20000, 11120)),
+        "written by the worst step, over 8 x its live bytes": Limit(1, (1.49, 1.09, None)),
+        "written for a node of 2 rows, over one of 256 bins": Limit(2 / 256, (0.09, 0.144, 0.266)),
         "download, over its real nodes": Limit(1, (1.021,) * 3),
     },
     "logistic": {
-        "kernels in all programs": Limit(None, (277, 278, 277)),
+        "kernels in all programs": Limit(None, (278, 279, 278)),
         "loops whose length the host reads": Limit(None, (14,) * 3),
         "waits for the device": Limit(None, (6,) * 3),
     },

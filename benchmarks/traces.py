@@ -88,6 +88,7 @@ def trace(work, device):
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # It would slow every Python call.
     options.enable_hlo_proto = False
+    options.host_tracer_level = 3  # From JAX 0.12, lower ones leave a CPU's operations out.
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
             wall = time_once(work)[0]

@@ -28,7 +28,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         # Whole loops become CUDA graphs, so the host neither launches their kernels nor ends them.
         "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL",
         "xla_gpu_graph_min_graph_size": 1,
-        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
     },
 }
 if jax.__version_info__ < (0, 11):  # Its older code generator is twice as quick.

@@ -114,9 +114,10 @@ def awkward_table(n_rows, n_numbers, n_levels, n_classes, missing):
             (1500, 12, [3, 12, 50], 3, 0.05),
             ["cpu_blocks", "hopper"],
         ),
+        (CARTClassifier(cp=None, missing="learn"), (900, 3, [7], 2, 0.1), ["hopper"]),
         (RandomForestRegressor(n_estimators=2), (3000, 2, [900], 0, 0.05), ["gpu"]),
     ],
-    ids=["wide", "classes", "exact", "forest", "levels"],
+    ids=["wide", "classes", "exact", "forest", "learnt", "levels"],
 )
 @pytest.mark.filterwarnings("ignore:With use_surrogate")
 def test_nodes_one_at_a_time_give_the_model_that_blocks_do(model, table, backends, monkeypatch):

@@ -21,6 +21,7 @@ from jaxcart.core.trees.growing.histograms import Source
 from jaxcart.core.trees.growing.schedule import Schedule
 from jaxcart.core.trees.growing.spans import Spans
 from jaxcart.runtime.devices import backend_for
+from jaxcart.runtime.runner import jit_for
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -161,6 +162,11 @@ def test_the_kernels_own_check_lowers_for_cuda_and_passes():
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
     with on_any_machine():
         assert selection._shared_memory_works.__wrapped__(jax.devices()[0])
+
+
+def test_xla_knows_the_gpus_options():
+    """A CPU's compiler ignores them, but refuses one that XLA has dropped."""
+    assert jit_for(jax.numpy.negative, (), "gpu")(np.int32(1)) == -1
 
 
 def cannot_build(job):

@@ -80,6 +80,13 @@ def test_a_competitor_says_where_the_missing_would_go():
     assert splits["left"].tolist() == ["a >= 0.5", "b >= 1.5 or missing"]
 
 
+def test_only_real_features_compete():
+    """Small tables get spare columns, which repeat the gaps of the last feature."""
+    X = np.c_[np.arange(60.0), np.where(np.arange(60) < 25, np.nan, 1)]
+    splits = CARTClassifier(missing="learn").fit(X, X[:, 0] < 30).summary().splits
+    assert splits["feature"].tolist() == ["x0", "x1"]
+
+
 def test_a_gap_that_training_never_showed_follows_the_larger_side():
     X = np.c_[np.arange(90.0), np.where(np.arange(90) % 3, 0, np.nan)]
     for y in (X[:, 0] < 30, X[:, 0] >= 30):

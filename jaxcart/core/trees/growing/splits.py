@@ -148,7 +148,8 @@ class SplitSearch:
         assert self.whole is not None
         firsts = jax.tree.map(lambda part: jnp.stack([part, jnp.zeros_like(part)]), cut.first)
         (in_first, alone), (in_rest, _) = self._either_way(firsts, cut.total, feature)
-        are_alone = alone > cut.score * (1 + TIE)
+        is_real = feature < self.source.binned.layout.n_features  # A spare column has gaps too.
+        are_alone = is_real & (alone > cut.score * (1 + TIE))
         goes_first = are_alone | (in_first > in_rest * (1 + TIE))
         first = tuple(
             jnp.where(are_alone, 0, own) + jnp.where(goes_first, missing, 0)
