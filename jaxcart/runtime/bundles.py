@@ -17,7 +17,7 @@ class Bundle:
     def of(arrays: Any) -> "Bundle":
         leaves, structure = jax.tree.flatten(arrays)
         xp, by_type = namespace(*leaves), {}
-        for kind in {leaf.dtype for leaf in leaves}:
+        for kind in dict.fromkeys(leaf.dtype for leaf in leaves):
             by_type[kind.name] = xp.concatenate([a.ravel() for a in leaves if a.dtype == kind])
         return Bundle(by_type, (structure, tuple((a.shape, a.dtype.name) for a in leaves)))
 

@@ -4,6 +4,7 @@ import pickle
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from sklearn.base import clone
 
 import jaxcart as jc
+from jaxcart.runtime import runner
 from jaxcart.training.trees.prepared import prepare
 from tests.runtime import support
 from tests.runtime.support import assert_identical, assert_same_linear_model, assert_same_tree
@@ -59,6 +61,29 @@ def check_forest(mesh):
     found, expected = on_both(model, mesh, X[["size"]], labels)
     assert_identical(found.forest_.trees, expected.forest_.trees)
     assert found.oob_score_ == expected.oob_score_
+
+
+def devices_used_by(work):
+    used, jit_for = set(), runner.jit_for
+
+    def noting(*how):
+        def call(*arguments, **named):
+            found = jit_for(*how)(*arguments, **named)
+            used.update(*(leaf.devices() for leaf in jax.tree.leaves(found)))
+            return found
+
+        return call
+
+    with mock.patch.object(runner, "jit_for", noting):
+        work()
+    return used
+
+
+def check_no_program_strays_to_the_default_device(mesh):
+    """On a machine with a GPU, that is not where a small table is fitted."""
+    last = mesh.devices.flat[-1]
+    model = jc.CARTRegressor(max_surrogates=0, max_competitors=0, device=last)
+    assert devices_used_by(lambda: model.fit(X[["size"]], y)) == {last}
 
 
 def check_least_squares(mesh):

@@ -145,7 +145,7 @@ def _assign(
 ) -> tuple[Codes, Extremes]:
     """A CPU's threads write their chunks into host arrays, which the device then shares."""
     run, shape = raw.run, (raw.length, layout.n_words)
-    how = jax.device_put((edges, layout), run.device) if raw.starts[1:] else (edges, layout)
+    how = jax.device_put(edges, run.device), layout  # A CPU's other inputs name no device.
 
     def of_chunk(start: int) -> tuple[Codes, Extremes]:
         own = None if usable is None else usable[start : start + raw.size]
@@ -160,9 +160,8 @@ def _assign(
         for start, ((part, _), extremes) in zip(raw.starts[1:], parts, strict=True):
             words, seen = _append(words, seen, part, extremes, start)
         has_copy = run.backend.is_gpu and raw.on_device and words.nbytes >= _LEAST_COPIED_BYTES
-        return (words, run(unpack_columns, words, layout) if has_copy else None), jax.device_get(
-            seen
-        )
+        codes = words, run(unpack_columns, words, layout) if has_copy else None
+        return codes, jax.device_get(seen)
 
     words = shareable_zeros(shape, np.uint32)
     has_copy = words.nbytes <= _MOST_COPIED_BYTES

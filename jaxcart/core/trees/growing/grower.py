@@ -115,9 +115,8 @@ class Grower:
         must_split = (self.controls.cp < 0) & (own.risk(stats) > 0)
         floor = jnp.where(must_split, own.least_gain(stats), 0)[:, None]
         if self._learns_missing:
-            whole = tuple(
-                part.T[..., None] for part in nodes.sums[: 1 + len(self.source.stats.limbs)]
-            )
+            n_channels = 1 + len(self.source.stats.limbs)
+            whole = tuple(channel.T[..., None] for channel in nodes.sums[:n_channels])
         least = self.controls.min_leaf
         search = SplitSearch(criterion, self.source, least, floor, nodes.rows[:, None], whole)
         choice = search.run(features, histograms, self.controls.max_competitors)

@@ -55,9 +55,8 @@ class Choice:
         sums = source.stats.zeros(n_nodes, source.stats.encoding.n_classes)
         best = Candidates(empty_rules((n_nodes,), n_words), sums, sums)
         no = jnp.zeros(n_nodes, bool)
-        return Choice(
-            best, empty_rules((n_nodes, n_competitors), n_words), no, no.astype(jnp.int32)
-        )
+        competitors = empty_rules((n_nodes, n_competitors), n_words)
+        return Choice(best, competitors, no, no.astype(jnp.int32))
 
 
 @dataclass(frozen=True)
@@ -128,14 +127,12 @@ class SplitSearch:
         """The scores with the missing values in the first part, and in the rest."""
         assert self.whole is not None
         with_missing = jax.tree.map(jnp.add, firsts, subtract(self.whole, total))
-        return self._score(with_missing, self.whole, feature), self._score(
-            firsts, self.whole, feature
-        )
+        first, rest = (self._score(own, self.whole, feature) for own in (with_missing, firsts))
+        return first, rest
 
     def _score(self, firsts: Sums, total: Sums, feature: Any) -> jax.Array:
-        first, rest = (
-            decode_bins(self.encoding, part) for part in (firsts, subtract(total, firsts))
-        )
+        parts = firsts, subtract(total, firsts)
+        first, rest = (decode_bins(self.encoding, part) for part in parts)
         gain, fewest = self.criterion.gain(first, rest, feature), jnp.minimum(first.rows, rest.rows)
         gain = jnp.where(abs(gain) <= self.floor, self.floor / self.rows * fewest, gain)
         return jnp.where(fewest >= self.min_leaf, gain, 0)
